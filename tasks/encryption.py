@@ -1,0 +1,37 @@
+"""Secrets at rest. The first key encrypts; every key decrypts, so keys can be rotated."""
+
+import base64
+import hashlib
+import json
+from typing import Any
+
+from cryptography.fernet import Fernet, InvalidToken, MultiFernet
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.db import models
+
+
+def _cipher() -> MultiFernet:
+    digests = (hashlib.sha256(key.encode()).digest() for key in settings.ENCRYPTION_KEYS)
+    return MultiFernet([Fernet(base64.urlsafe_b64encode(digest)) for digest in digests])
+
+
+class EncryptedJSONField(models.TextField):
+    """Any JSON value, encrypted in the database. It cannot be filtered on."""
+
+    def from_db_value(self, value: str | None, *_: Any) -> Any:
+        if value is None:
+            return None
+        try:
+            return json.loads(_cipher().decrypt(value))
+        except InvalidToken:
+            raise ImproperlyConfigured(
+                "A stored secret was encrypted with a key that is not in "
+                "TRAINVITALS_ENCRYPTION_KEYS. Add the earlier key after the current one."
+            ) from None
+
+    def to_python(self, value: Any) -> Any:
+        return value
+
+    def get_prep_value(self, value: Any) -> str | None:
+        return None if value is None else _cipher().encrypt(json.dumps(value).encode()).decode()

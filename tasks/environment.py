@@ -1,0 +1,86 @@
+"""Typed `TRAINVITALS_*` settings. Each package declares its own in a `conf.py`."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from django.core.exceptions import ImproperlyConfigured
+
+T = TypeVar("T")
+
+PREFIX = "TRAINVITALS_"
+DECLARED: dict[str, "Setting[Any]"] = {}
+
+
+@dataclass(frozen=True)
+class Setting(Generic[T]):
+    name: str
+    parse: Callable[[str], T]
+    default: T
+    help: str
+    secret: bool = False
+
+    @property
+    def value(self) -> T:
+        text = self._text()
+        if not text:
+            return self.default
+        try:
+            return self.parse(text)
+        except ValueError as error:
+            shown = "" if self.secret else f" (it is {text!r})"
+            raise ImproperlyConfigured(f"{self.name} {error}{shown}.") from None
+
+    def _text(self) -> str:
+        """Read the variable or, for a secret, the file that `<name>_FILE` names."""
+        if self.secret and (path := os.environ.get(f"{self.name}_FILE")):
+            try:
+                return Path(path).read_text(encoding="utf-8-sig").strip()
+            except OSError as error:
+                raise ImproperlyConfigured(f"{self.name}_FILE: {path}: {error.strerror}.") from None
+        return os.environ.get(self.name, "").strip()
+
+
+def setting(
+    name: str, parse: Callable[[str], T], default: T, help: str, *, secret: bool = False
+) -> Setting[T]:
+    """Declare `TRAINVITALS_<name>`, for the start-up check and the settings reference."""
+    declared = Setting(PREFIX + name, parse, default, help, secret)
+    DECLARED[declared.name] = declared
+    return declared
+
+
+def boolean(text: str) -> bool:
+    if text.lower() in ("1", "true", "yes", "on"):
+        return True
+    if text.lower() in ("0", "false", "no", "off"):
+        return False
+    raise ValueError("must be true or false")
+
+
+def whole(least: int = 0, most: int = 2**62) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isascii() and text.isdigit() and least <= int(text) <= most):
+            limit = f"from {least} to {most}" if most < 2**62 else f"of at least {least}"
+            raise ValueError(f"must be a whole number {limit}")
+        return int(text)
+
+    return parse
+
+
+def number(least: float, most: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            if least <= (value := float(text)) <= most:
+                return value
+        except ValueError:
+            pass
+        raise ValueError(f"must be a number from {least:g} to {most:g}")
+
+    return parse
+
+
+def words(text: str) -> tuple[str, ...]:
+    return tuple(text.replace(",", " ").split())

@@ -1,0 +1,50 @@
+from django.db import models
+
+from tasks.encryption import EncryptedJSONField
+
+
+class Cluster(models.Model):
+    """A set of nodes whose metrics are in one Prometheus."""
+
+    name = models.SlugField(max_length=63, unique=True)
+    prometheus_url = models.CharField(max_length=2000, blank=True)
+    # How to reach it, and the secrets among that: see monitoring.prometheus.connection.
+    prometheus_options = models.JSONField(default=dict, blank=True)
+    prometheus_secrets = EncryptedJSONField(default=dict, blank=True)
+    # An admin's overrides of what is detected: see monitoring.prometheus.dialect.
+    dialect = models.JSONField(default=dict, blank=True)
+    series_limit = models.PositiveIntegerField(default=1_000_000)
+    # Shown on every page, as in "Simulated data".
+    banner = models.CharField(max_length=200, blank=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Node(models.Model):
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="nodes")
+    name = models.CharField(max_length=253)
+    addresses = models.JSONField(default=list, blank=True)
+    project = models.CharField(max_length=100, blank=True)
+    tags = models.JSONField(default=dict, blank=True)
+    # What a scheduler or exporter reports; blank or null where none has.
+    status = models.CharField(max_length=40, blank=True)
+    status_reason = models.CharField(max_length=500, blank=True)
+    partitions = models.JSONField(default=list, blank=True)
+    gpu_model = models.CharField(max_length=100, blank=True)
+    gpu_driver = models.CharField(max_length=40, blank=True)
+    gpu_count = models.PositiveIntegerField(null=True, blank=True)
+    cpu_cores = models.FloatField(null=True, blank=True)
+    memory_bytes = models.BigIntegerField(null=True, blank=True)
+    updated_at = models.DateTimeField(auto_now=True)
+
+    class Meta:
+        ordering = ["name"]
+        constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="node_name")]
+
+    def __str__(self) -> str:
+        return self.name
