@@ -1,0 +1,1 @@
+"""Says what is wrong with a task, where, and what to do."""
