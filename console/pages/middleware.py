@@ -1,0 +1,41 @@
+from collections.abc import Callable
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse, JsonResponse
+
+from console.pages.errors import error_response
+
+Handler = Callable[[HttpRequest], HttpResponse]
+
+DRAIN_BYTES = 128 * 2**20
+CHUNK_BYTES = 2**20
+
+
+def refuse_unreadable(get_response: Handler) -> Handler:
+    """Answer oversized bodies, and addresses that no database can look up, with their cause."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        length = str(request.META.get("CONTENT_LENGTH") or "")
+        limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+        if length.isdecimal() and int(length) > limit:
+            _drain(request)
+            detail = f"The request body is {int(length)} bytes; the limit is {limit} bytes."
+            return error_response(request, 413, "Too large", detail)
+        if "\0" in request.path:
+            return error_response(request, 404, "Not found", "There is nothing at this address.")
+        for name, values in request.GET.lists():
+            if any("\0" in text for text in (name, *values)):
+                problem = "Null characters are not allowed."
+                if request.path.startswith("/api/"):
+                    return JsonResponse({name: [problem]}, status=400)
+                return error_response(request, 400, "Bad request", f"{name}: {problem}")
+        return get_response(request)
+
+    return middleware
+
+
+def _drain(request: HttpRequest) -> None:
+    """A client that is cut off while it sends sees a broken pipe instead of the answer."""
+    for _ in range(DRAIN_BYTES // CHUNK_BYTES):
+        if not request.read(CHUNK_BYTES):
+            return

@@ -1,0 +1,71 @@
+"""How requests are read, and replies and errors written."""
+
+from collections.abc import Iterable, Mapping
+from typing import IO, Any
+
+import orjson
+from django.core.exceptions import ValidationError as ModelValidationError
+from django.http import Http404
+from rest_framework import exceptions, negotiation, parsers, renderers, views
+from rest_framework.fields import get_error_detail
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.utils.encoders import JSONEncoder
+
+MAX_NESTING = 64
+
+
+class JSONParser(parsers.JSONParser):
+    """Refuses what a database or a later step could not take, wherever in the body it is."""
+
+    def parse(self, stream: IO[Any], media_type: Any = None, parser_context: Any = None) -> Any:
+        try:
+            body = orjson.loads(stream.read().removeprefix(b"\xef\xbb\xbf"))
+        except orjson.JSONDecodeError as error:
+            raise exceptions.ParseError(f"The body is not valid JSON: {error}.") from None
+        level = [body]
+        for _ in range(MAX_NESTING):
+            level = [
+                child
+                for parent in level
+                if isinstance(parent, dict | list)
+                for child in (parent.values() if isinstance(parent, dict) else parent)
+            ]
+        if level:
+            raise exceptions.ParseError(f"The body nests deeper than {MAX_NESTING} levels.")
+        return body
+
+
+class JSONRenderer(renderers.JSONRenderer):
+    """Takes NumPy arrays, and writes NaN and infinity as null."""
+
+    OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS | orjson.OPT_UTC_Z
+
+    def render(
+        self, data: Any, accepted_media_type: Any = None, renderer_context: Any = None
+    ) -> bytes:
+        if data is None:
+            return b""
+        return orjson.dumps(data, default=JSONEncoder().default, option=self.OPTIONS)
+
+
+class Negotiation(negotiation.DefaultContentNegotiation):
+    """A view that answers in CSV does so itself, so `Accept: text/csv` is no error."""
+
+    def select_renderer(
+        self, request: Request, renderers: Iterable[Any], format_suffix: str | None = None
+    ) -> Any:
+        try:
+            return super().select_renderer(request, renderers, format_suffix)
+        except exceptions.NotAcceptable:
+            first = next(iter(renderers))
+            return first, first.media_type
+
+
+def handle_exception(error: Exception, context: Mapping[str, Any]) -> Response | None:
+    if isinstance(error, ModelValidationError):
+        error = exceptions.ValidationError(get_error_detail(error))
+    elif isinstance(error, Http404):
+        # The same words for what does not exist and for what the caller may not see.
+        error = exceptions.NotFound()
+    return views.exception_handler(error, dict(context))
