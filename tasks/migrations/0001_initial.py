@@ -98,6 +98,7 @@ class Migration(migrations.Migration):
                 ('granted_nodes', models.JSONField(blank=True, default=list)),
                 ('granted_namespaces', models.JSONField(blank=True, default=list)),
                 ('granted_networks', models.JSONField(blank=True, default=list)),
+                ('groups', models.JSONField(blank=True, default=list)),
                 ('members', models.ManyToManyField(blank=True, related_name='teams', to=settings.AUTH_USER_MODEL)),
             ],
             options={
@@ -108,6 +109,16 @@ class Migration(migrations.Migration):
             model_name='task',
             name='team',
             field=models.ForeignKey(blank=True, null=True, on_delete=django.db.models.deletion.SET_NULL, related_name='tasks', to='tasks.team'),
+        ),
+        migrations.CreateModel(
+            name='Identity',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('issuer', models.CharField(max_length=500)),
+                ('subject', models.CharField(max_length=255)),
+                ('user', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, related_name='identity', to=settings.AUTH_USER_MODEL)),
+                ('teams', models.ManyToManyField(blank=True, related_name='+', to='tasks.team')),
+            ],
         ),
         migrations.CreateModel(
             name='Token',
@@ -131,5 +142,9 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name='task',
             constraint=models.UniqueConstraint(condition=models.Q(('external_id', ''), _negated=True), fields=('cluster', 'external_id'), name='task_external_id'),
+        ),
+        migrations.AddConstraint(
+            model_name='identity',
+            constraint=models.UniqueConstraint(fields=('issuer', 'subject'), name='identity'),
         ),
     ]
