@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from celery import Celery
+from celery import Celery, signals
 from django.conf import settings
 
 from tasks.scheduling import SCHEDULE
@@ -11,6 +11,8 @@ from tasks.scheduling import SCHEDULE
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "console.settings")
 
 app = Celery("trainvitals")
+# The current application is per thread; other threads fall back on the default one.
+app.set_default()
 app.config_from_object("django.conf:settings", namespace="CELERY")
 app.autodiscover_tasks(
     lambda: [*settings.INSTALLED_APPS, "tasks.sources", "console.operations", "console.fleet"],
@@ -18,6 +20,12 @@ app.autodiscover_tasks(
 )
 
 
-@app.on_after_finalize.connect
-def _schedule(sender: Celery, **_: Any) -> None:
-    sender.conf.beat_schedule = SCHEDULE
+@signals.beat_init.connect
+def _load_schedule(sender: Any, **_: Any) -> None:
+    app.loader.import_default_modules()
+    sender.scheduler.merge_inplace(SCHEDULE)
+
+
+@signals.setup_logging.connect
+def _keep_our_logging(**_: Any) -> None:
+    """With a receiver here, Celery leaves Django's logging as it is."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
+from urllib.parse import urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -32,6 +33,10 @@ class Setting(Generic[T]):
         except ValueError as error:
             shown = "" if self.secret else f" (it is {text!r})"
             raise ImproperlyConfigured(f"{self.name} {error}{shown}.") from None
+
+    def value_or(self, fallback: T | None) -> T:
+        """The value if one is set, else `fallback` if there is one, else the default."""
+        return self.value if self._text() or fallback is None else fallback
 
     def _text(self) -> str:
         """Read the variable or, for a secret, the file that `<name>_FILE` names."""
@@ -84,3 +89,28 @@ def number(least: float, most: float) -> Callable[[str], float]:
 
 def words(text: str) -> tuple[str, ...]:
     return tuple(text.replace(",", " ").split())
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in choices:
+            raise ValueError(f"must be one of {', '.join(choices)}")
+        return text.lower()
+
+    return parse
+
+
+def url(*schemes: str, needs_host: bool = True) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        try:
+            parts = urlsplit(text)
+            _ = parts.port
+        except ValueError:
+            raise ValueError("is not a URL: check its port, and escape any password") from None
+        if not text.startswith(tuple(f"{scheme}://" for scheme in schemes)):
+            raise ValueError(f"must start with {' or '.join(f'{s}://' for s in schemes)}")
+        if (needs_host and not parts.hostname) or any(c.isspace() for c in text):
+            raise ValueError("must name a host and hold no spaces")
+        return text
+
+    return parse

@@ -1,32 +1,107 @@
-"""Processes and storage."""
+"""Processes, storage and transport security."""
+
+import os
+from typing import Any
+from urllib.parse import urlsplit
 
 import dj_database_url
 
 from console import conf
+from console.local.folder import DataFolder
+from console.operations.logs import logging_settings
+from tasks.environment import words
 
 DATA_DIR = conf.DATA_DIR.value
-PUBLIC_URL = conf.PUBLIC_URL.value.rstrip("/")
-SECRET_KEY = conf.SECRET_KEY.value
-ENCRYPTION_KEYS = conf.ENCRYPTION_KEYS.value
-ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
+_folder = DataFolder(DATA_DIR)
+_state = _folder.state
 USE_TZ = True
 TIME_ZONE = "UTC"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+LOGGING = logging_settings(conf.LOG_FORMAT.value, conf.LOG_LEVEL.value)
 
-DATABASES = {
-    "default": dj_database_url.parse(
-        conf.DATABASE_URL.value or f"sqlite:///{DATA_DIR}/trainvitals.sqlite3"
-    )
-}
+SECRET_KEY = conf.SECRET_KEY.value or _folder.read("secret-key")
+ENCRYPTION_KEYS = conf.ENCRYPTION_KEYS.value or words(_folder.read("encryption-keys"))
+
+PUBLIC_URL = conf.PUBLIC_URL.value_or(_state.get("public_url"))
+_public = urlsplit(PUBLIC_URL)
+_host = _public.hostname or ""
+ALLOWED_HOSTS = [
+    f"[{_host}]" if ":" in _host else _host,
+    *conf.ALLOWED_HOSTS.value,
+    *("127.0.0.1", "localhost", "[::1]"),
+]
+CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
+if _public.scheme == "https":
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+    SECURE_SSL_REDIRECT = conf.BEHIND_PROXY.value
+    # Prometheus may ask these of one process directly, and not through the proxy.
+    SECURE_REDIRECT_EXEMPT = [r"^api/v1/discovery/"]
+if conf.BEHIND_PROXY.value:
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+
+_database: dict[str, Any]
+if conf.DATABASE_URL.value:
+    _database = dict(dj_database_url.parse(conf.DATABASE_URL.value))
+    _database["OPTIONS"] = {"connect_timeout": 5, **_database.get("OPTIONS", {})}
+else:
+    _database = {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": _folder.database,
+        # Readers never wait. A writer takes its lock at BEGIN, the one place where it can queue.
+        "OPTIONS": {
+            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL",
+            "transaction_mode": "IMMEDIATE",
+            "timeout": 30,
+        },
+    }
+DATABASES = {"default": _database | {"CONN_MAX_AGE": 60, "CONN_HEALTH_CHECKS": True}}
+
 # Empty means no Redis: nothing is cached, and pages are slower but right.
-REDIS_URL = conf.REDIS_URL.value
-CELERY_BROKER_URL = REDIS_URL or "memory://"
-CELERY_TASK_IGNORE_RESULT = True
+REDIS_URL = conf.REDIS_URL.value or (_state.get("redis_url", "") if _folder.in_use else "")
+CACHES = {
+    "default": {"BACKEND": "console.operations.cache.ForgivingRedisCache", "LOCATION": REDIS_URL}
+    if REDIS_URL
+    else {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"}
+}
 
-STORAGES = {
-    "default": {
+# Celery prefers these to its settings, and on a shared machine they are another project's.
+for _foreign in ("CELERY_BROKER_URL", "CELERY_RESULT_BACKEND"):
+    os.environ.pop(_foreign, None)
+CELERY_BROKER_URL = (
+    REDIS_URL.replace("unix://", "redis+socket://", 1).replace("?db=", "?virtual_host=")
+    if REDIS_URL.startswith("unix://")
+    else REDIS_URL or "memory://"
+)
+CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_connect_timeout": 2, "socket_keepalive": True}
+CELERY_TASK_IGNORE_RESULT = True
+# A process takes a message only when it is free, so nothing queues behind a long one.
+CELERY_WORKER_PREFETCH_MULTIPLIER = 1
+CELERY_WORKER_MAX_MEMORY_PER_CHILD = 1_000_000  # KiB
+CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
+CELERY_TASK_TIME_LIMIT = 3600
+
+_archive: dict[str, Any]
+if conf.S3_URL.value:
+    _bucket = urlsplit(conf.S3_URL.value)
+    _archive = {
+        "BACKEND": "storages.backends.s3.S3Storage",
+        "OPTIONS": {
+            "bucket_name": _bucket.netloc,
+            "location": _bucket.path.strip("/"),
+            "endpoint_url": conf.S3_ENDPOINT.value or None,
+        },
+    }
+else:
+    _archive = {
         "BACKEND": "django.core.files.storage.FileSystemStorage",
-        "OPTIONS": {"location": DATA_DIR / "storage"},
-    },
+        "OPTIONS": {"location": conf.STORAGE_DIR.value or DATA_DIR / "storage"},
+    }
+STORAGES = {
+    "default": _archive,
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
 }
+WHITENOISE_USE_FINDERS = True

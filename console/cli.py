@@ -1,0 +1,116 @@
+"""The `trainvitals` command. It imports little, so that `sync --slurm` needs no Django set-up."""
+
+import os
+import sys
+from importlib import import_module, metadata
+
+from django.core.exceptions import ImproperlyConfigured
+
+from console import conf
+from console.local.errors import StartError
+from console.local.folder import DataFolder, default_folder
+
+USAGE = """\
+usage: trainvitals COMMAND [options] [--data-dir D]
+
+On one machine:
+  demo          Everything, with a simulated cluster
+  up            The console on your own data: up [--prometheus URL] [--port 8000]
+  link          Print a fresh link that signs you in once
+
+Every day:
+  sync          Find tasks once, history included; with --slurm, report from a login node
+  doctor        Check each link from exporter to console
+  grafana       Write the Grafana dashboards
+
+In production:
+  web, worker, beat      The three kinds of process
+  migrate                Create or upgrade the database's tables
+  backup, restore        Save or load the database and the archive
+  rotate-key             Encrypt stored secrets with a new key
+  check --deploy         Check the settings
+
+`trainvitals COMMAND --help` gives the options. `trainvitals help --commands` adds Django's own.
+"""
+
+# These set Django up themselves, once they have read their options.
+PROGRAMS = {
+    "demo": "console.demo:main",
+    "up": "console.local.launch:up",
+    "web": "console.operations.processes:web",
+    "worker": "console.operations.processes:worker",
+    "beat": "console.operations.processes:beat",
+}
+CREATE_DATA = ("migrate", "restore")
+NEED_DATA = ("sync", "doctor", "grafana", "backup", "rotate_key", "link", "createsuperuser")
+
+
+def main(argv: list[str] | None = None) -> None:
+    try:
+        sys.exit(_dispatch(sys.argv[1:] if argv is None else argv))
+    except (StartError, ImproperlyConfigured) as error:
+        sys.exit(f"trainvitals: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _dispatch(arguments: list[str]) -> int:
+    arguments = _take_data_dir(arguments)
+    if arguments in ([], ["-h"], ["--help"], ["help"]):
+        print(USAGE, end="")
+        return 0
+    command, *options = arguments
+    if command in ("version", "--version"):
+        print(metadata.version("trainvitals"))
+        return 0
+    if command == "sync" and "--slurm" in options:
+        return _call("tasks.sources.slurm.reporter:main", options)
+    # A value that is already there belongs to some other Django project.
+    os.environ["DJANGO_SETTINGS_MODULE"] = "console.settings"
+    if command in PROGRAMS:
+        return _call(PROGRAMS[command], options)
+    return _manage(command if command.startswith("-") else command.replace("-", "_"), options)
+
+
+def _call(target: str, options: list[str]) -> int:
+    module, function = target.split(":")
+    return getattr(import_module(module), function)(options) or 0
+
+
+def _take_data_dir(arguments: list[str]) -> list[str]:
+    """Move `--data-dir` into the environment, where the settings look for it."""
+    rest = []
+    remaining = iter(arguments)
+    for argument in remaining:
+        option, equals, value = argument.partition("=")
+        if option != "--data-dir":
+            rest.append(argument)
+        elif (folder := value if equals else next(remaining, "")) and not folder.startswith("--"):
+            os.environ[conf.DATA_DIR.name] = folder
+        else:
+            raise StartError("--data-dir needs a folder.")
+    return rest
+
+
+def _manage(command: str, options: list[str]) -> int:
+    folder = DataFolder(conf.DATA_DIR.value)
+    if not conf.DATABASE_URL.value and not {"-h", "--help"} & set(options):
+        if command in CREATE_DATA:
+            folder.create()
+            folder.create_keys()
+        elif command in NEED_DATA and not os.access(folder.database, os.R_OK):
+            raise StartError(
+                f"There is no console's data in {folder.path}. Run `trainvitals up` first, or "
+                f"give --data-dir. The demo's is {default_folder('demo')}."
+            )
+
+    import django
+    from django.core.management import execute_from_command_line
+    from django.db import OperationalError
+
+    django.setup()  # Django's own runner would hide a mistake in the settings.
+    try:
+        execute_from_command_line(["trainvitals", command, *options])
+    except OperationalError as error:
+        raise StartError(f"The database cannot be used: {error}") from None
+    return 0

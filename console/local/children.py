@@ -1,0 +1,125 @@
+"""A program that we start, watch and stop, with all that it starts in turn."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import requests
+
+from console.local.errors import StartError
+
+LOOPBACK = "127.0.0.1"
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass
+class Child:
+    name: str
+    command: Sequence[str | Path]
+    log: Path
+    env: Mapping[str, str] | None = None
+    cwd: Path | None = None
+    ready: Callable[[], bool] | None = None
+    user: str | None = None
+    stop_signal: signal.Signals = signal.SIGTERM
+    process: subprocess.Popen[bytes] | None = field(default=None, init=False)
+
+    def start(self) -> None:
+        with self.log.open("ab") as log:
+            try:
+                self.process = subprocess.Popen(
+                    [str(part) for part in self.command],
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    env=self.env,
+                    cwd=self.cwd,
+                    user=self.user,
+                    # Ctrl-C reaches only us, so that we choose the order of stopping.
+                    start_new_session=True,
+                    preexec_fn=_on_parent_death(self.stop_signal),
+                )
+            except OSError as error:
+                raise StartError(
+                    f"Could not run {self.name} ({self.command[0]}): {error.strerror}."
+                ) from None
+
+    def wait_until_ready(self, seconds: float = 300) -> None:
+        deadline = time.monotonic() + seconds
+        while self.ready and not self.ready():
+            if not self.running:
+                raise StartError(self.obituary())
+            if time.monotonic() > deadline:
+                raise StartError(f"{self.name} did not answer within {seconds:g} s. {self.tail()}")
+            time.sleep(0.05)
+
+    @property
+    def running(self) -> bool:
+        return self.process is not None and self.process.poll() is None
+
+    def send(self, number: int) -> None:
+        if self.process:
+            self.process.send_signal(number)
+
+    def stop(self, grace_seconds: float = 10) -> None:
+        self.send(self.stop_signal)
+        self.reap(grace_seconds)
+
+    def reap(self, grace_seconds: float) -> None:
+        """Wait for it to end, then kill whatever is left of it."""
+        if self.process:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(max(grace_seconds, 0))
+            self.kill()
+
+    def kill(self) -> None:
+        if self.process:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+            self.process = None
+
+    def obituary(self) -> str:
+        code = (self.process and self.process.returncode) or 0
+        how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+        return f"{self.name} {how}. {self.tail()}"
+
+    def tail(self, lines: int = 15) -> str:
+        with self.log.open("rb") as log:
+            log.seek(max(self.log.stat().st_size - 8192, 0))
+            last = log.read().decode(errors="replace").splitlines()[-lines:]
+        return "\n    ".join([f"The end of {self.log}:", *last])
+
+
+def _on_parent_death(number: int) -> Callable[[], None] | None:
+    """On Linux, have the kernel stop a child whose parent was killed outright."""
+    # The kernel watches the thread that forked, and only the main one lasts.
+    if sys.platform != "linux" or threading.current_thread() is not threading.main_thread():
+        return None
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(_PR_SET_PDEATHSIG, int(number))
+
+
+def claim_port(port: int = 0, host: str = LOOPBACK) -> int:
+    """Return `port`, or for 0 any free one. Raises OSError if it cannot be listened on."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with socket.create_server((host, port), family=family) as probe:
+        return int(probe.getsockname()[1])
+
+
+def answers(url: str) -> bool:
+    with requests.Session() as session:
+        session.trust_env = False  # Our own children are never behind the user's proxy.
+        try:
+            return session.get(url, timeout=2).ok
+        except requests.RequestException:
+            return False

@@ -1,0 +1,1 @@
+"""Settings that stop the start."""
