@@ -123,6 +123,7 @@ class Migration(migrations.Migration):
                 ('status_reason', models.CharField(blank=True, max_length=500)),
                 ('exit_code', models.IntegerField(blank=True, null=True)),
                 ('restarts', models.PositiveIntegerField(default=0)),
+                ('process_port', models.PositiveIntegerField(blank=True, null=True)),
                 ('heard_at', models.DateTimeField(blank=True, null=True)),
                 ('expires_at', models.DateTimeField(blank=True, db_index=True, null=True)),
                 ('origins', models.JSONField(blank=True, default=dict)),
