@@ -1,0 +1,116 @@
+// A chart of lines, with its legend and the tooltip's readings.
+
+import { Card } from "./card.js";
+import { el, fill } from "./dom.js";
+import { hasTotal, known, lineFigure, linesOf } from "./lines.js";
+import { spanOf } from "./marks.js";
+import { formatValue, plural } from "./units.js";
+
+const MOST_READINGS = 12;
+const NOUNS = { gpu: "GPU", card: "GPU" };
+
+const swatch = (line) => el("i", { class: "chart-swatch", "data-role": line.dashed ? "dashed" : line.role, style: { color: line.colour } });
+
+export class LineCard extends Card {
+  #total = null;
+  #chosen = new Set();
+  #lines = [];
+
+  get #noun() {
+    const { device } = this.data.panel;
+    return NOUNS[device] ?? (device || "device");
+  }
+
+  get #shownLines() {
+    const chosen = this.#lines.filter((line) => this.#chosen.has(line.name));
+    return chosen.length ? chosen : this.#lines;
+  }
+
+  prepare() {
+    const { panel } = this.data;
+    const focused = [...this.element.querySelectorAll("button, a")].indexOf(document.activeElement);
+    // The mean of error counts says little; their sum is what happened.
+    const total = hasTotal(panel) && (this.#total ?? panel.style === "bars");
+    this.#lines = linesOf(panel, { total });
+    this.element.classList.toggle("has-right-axis", this.#lines.some((line) => line.role === "overlay"));
+    const mode = (label, value) =>
+      el("button", { type: "button", "aria-pressed": String(total === value), click: () => this.#change(() => (this.#total = value)) }, label);
+    fill(this.parts.modes, hasTotal(panel) && [mode(`Per ${this.#noun}`, false), mode("Total", true)]);
+    const shown = new Set(this.#shownLines);
+    fill(this.parts.legend, this.#lines.map((line) => this.#legendEntry(line, shown.has(line))));
+    this.#showCoverage();
+    this.element.querySelectorAll("button, a")[focused]?.focus({ preventScroll: true });
+  }
+
+  #change(change) {
+    change();
+    this.prepare();
+    this.redraw();
+  }
+
+  #legendEntry(line, shown) {
+    const choose = (event) => this.#change(() => {
+      const only = this.#chosen.size === 1 && this.#chosen.has(line.name);
+      if (!event.shiftKey && !only) this.#chosen.clear();
+      if (!this.#chosen.delete(line.name)) this.#chosen.add(line.name);
+    });
+    const url = line.role === "outlier" && this.board.placeUrl(line.labels ?? {});
+    const action = url
+      ? { href: url, "data-keep-range": true, title: `${line.name} stands out. Open its charts.` }
+      : { type: "button", "aria-pressed": String(shown), title: `${line.name}\nClick to show it alone, Shift-click to add.`, click: choose };
+    return el(url ? "a" : "button", action, swatch(line), el("span", {}, line.name), this.#summary(line));
+  }
+
+  /** The newest value; for bars, the sum. A line that has stopped has no newest value. */
+  #summary(line) {
+    const { panel, timestamps, step } = this.data;
+    if (!line.values || !line.values.some(known)) return line.non_finite?.length > 0 && el("b", { class: "is-bad" }, line.non_finite.at(-1).value);
+    if (panel.style === "bars") {
+      return line.name !== "mean" && el("b", {}, `Σ ${formatValue(line.values.reduce((sum, value) => sum + value, 0), line.unit)}`);
+    }
+    const last = line.values.findLastIndex(known);
+    const mark = line.non_finite?.at(-1);
+    if (mark && spanOf(mark)[1] > timestamps[last]) return el("b", { class: "is-bad" }, mark.value);
+    const newest = Math.max(...panel.series.map((series) => series.values.findLastIndex(known)));
+    const current = (newest - last) * step <= Math.max(2 * step, 60);
+    return current && el("b", { title: "Last value" }, formatValue(line.values[last], line.unit));
+  }
+
+  #showCoverage() {
+    const { reporting = [], expected = [] } = this.data.panel.coverage ?? {};
+    // The newest columns may still be filling, and the first may precede the first scrape.
+    const last = reporting.findLastIndex((count) => count > 0);
+    const seen = Math.max(reporting[last] ?? 0, reporting[last - 1] ?? 0);
+    const wanted = Math.max(seen, expected[last] ?? 0);
+    const all = plural(wanted, this.#noun);
+    this.parts.coverage.textContent = last < 0 || !this.data.panel.device ? "" : seen < wanted ? `${seen.toLocaleString("en-US")} of ${all}` : all;
+    this.parts.coverage.classList.toggle("is-partial", seen < wanted);
+  }
+
+  figure(layout) {
+    return lineFigure(layout, this.data, this.#shownLines);
+  }
+
+  readings(column) {
+    const { panel, timestamps } = this.data;
+    const time = timestamps[column];
+    const rows = this.#shownLines.map((line) => {
+      const [value, low, peak] = [line.values?.[column], line.lows?.[column], line.peaks?.[column]];
+      const mark = line.non_finite?.find((span) => spanOf(span)[0] < time && time <= spanOf(span)[1]);
+      const between = `${formatValue(low, line.unit)} – ${formatValue(peak, line.unit)}`;
+      if (line.role === "band") return { line, text: known(low) ? between : "–" };
+      const extra = known(low) && low !== peak ? between : known(peak) && peak !== value ? `peak ${formatValue(peak, line.unit)}` : "";
+      if (!known(value)) return { line, text: mark?.value ?? "–" };
+      return { line, value, text: formatValue(value, line.unit), extra: mark ? `and ${mark.value}` : extra };
+    });
+    if (rows.length > MOST_READINGS) rows.sort((a, b) => (b.value ?? -Infinity) - (a.value ?? -Infinity) || 0);
+    const hidden = rows.splice(MOST_READINGS).length;
+    const { reporting, expected } = panel.coverage ?? {};
+    return [
+      rows.map(({ line, text, extra }) =>
+        el("div", { class: "chart-reading" }, swatch(line), el("span", {}, line.name), extra && el("small", {}, extra), el("b", {}, text))),
+      hidden > 0 && el("p", {}, `and ${hidden} lower`),
+      panel.device && expected?.[column] > 0 && el("p", {}, `${reporting[column]} of ${plural(expected[column], this.#noun)} reporting`),
+    ];
+  }
+}
