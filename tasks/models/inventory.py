@@ -32,14 +32,19 @@ class Node(models.Model):
     project = models.CharField(max_length=100, blank=True)
     tags = models.JSONField(default=dict, blank=True)
     # What a scheduler or exporter reports; blank or null where none has.
+    # Status: ready, not-ready or cordoned; from Slurm idle, mixed, allocated, drain or down.
     status = models.CharField(max_length=40, blank=True)
     status_reason = models.CharField(max_length=500, blank=True)
     partitions = models.JSONField(default=list, blank=True)
     gpu_model = models.CharField(max_length=100, blank=True)
     gpu_driver = models.CharField(max_length=40, blank=True)
     gpu_count = models.PositiveIntegerField(null=True, blank=True)
+    # {UUID: DCGM index}
+    gpu_indices = models.JSONField(default=dict, blank=True)
     cpu_cores = models.FloatField(null=True, blank=True)
     memory_bytes = models.BigIntegerField(null=True, blank=True)
+    # Who last set each field: see tasks.reporting.claims.
+    origins = models.JSONField(default=dict, blank=True)
     updated_at = models.DateTimeField(auto_now=True)
 
     class Meta:

@@ -1,0 +1,82 @@
+"""A cluster's nodes by name, where one source says `gpu-1` and another `gpu-1.lab.example`."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from ipaddress import ip_address
+
+from django.db import transaction
+from msgspec import structs
+
+from tasks.models import Cluster, Node
+from tasks.reporting.claims import claim, fitted
+from tasks.reporting.reports import NodeReport
+from tasks.reporting.rows import lock, save_changes, snapshot
+
+MAX_ADDRESSES = 16
+
+
+def is_address(text: str) -> bool:
+    try:
+        ip_address(text)
+    except ValueError:
+        return False
+    return True
+
+
+def short_name(name: str) -> str:
+    return name if name[-1:].isdigit() and is_address(name) else name.partition(".")[0]
+
+
+class Nodes:
+    def __init__(self, cluster: Cluster, names: Iterable[str]) -> None:
+        self._cluster = cluster
+        names = set(names)
+        nodes = list(cluster.nodes.filter(name__in=names)) if 0 < len(names) <= 100 else []
+        if len(nodes) < len(names):
+            nodes = list(cluster.nodes.all())
+        self._by_name = {node.name: node for node in nodes}
+        self._by_short_name: defaultdict[str, list[Node]] = defaultdict(list)
+        for node in nodes:
+            self._by_short_name[short_name(node.name).lower()].append(node)
+
+    def find(self, name: str) -> Node | None:
+        if node := self._by_name.get(name):
+            return node
+        # gpu-1.east and gpu-1.west are different machines.
+        alike = [
+            node
+            for node in self._by_short_name.get(short_name(name).lower(), ())
+            if "." not in name or "." not in node.name or node.name.lower() == name.lower()
+        ]
+        return alike[0] if len(alike) == 1 else None
+
+    def ensure(self, name: str) -> Node:
+        name = fitted(Node, "name", name)
+        if not (node := self.find(name)):
+            node = Node.objects.get_or_create(cluster=self._cluster, name=name)[0]
+            self._by_name[name] = node
+            self._by_short_name[short_name(name).lower()].append(node)
+        return node
+
+
+def report_nodes(
+    cluster: Cluster, reports: list[NodeReport], *, source: str, history: bool = False
+) -> None:
+    """Create or update nodes. History only fills gaps, since the present is known better."""
+    with transaction.atomic():
+        lock(cluster)
+        nodes = Nodes(cluster, (report.name for report in reports))
+        for report in reports:
+            node = nodes.ensure(report.name)
+            before = snapshot(node)
+            facts = structs.asdict(report)
+            del facts["name"], facts["addresses"]
+            for field, value in facts.items():
+                current = getattr(node, field)
+                # A value that no source set is an admin's.
+                if not current or (field in node.origins and not history):
+                    claim(node, field, value, source)
+            added = [a for a in dict.fromkeys(report.addresses) if a not in node.addresses]
+            if added and not (history and node.addresses):
+                node.addresses = [*node.addresses, *added][-MAX_ADDRESSES:]
+            save_changes(node, before)

@@ -1,0 +1,70 @@
+"""Which team a task belongs to."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from django.db import transaction
+
+from tasks.models import Cluster, MonitorDefault, Task, Team, TeamMapping
+from tasks.reporting.reports import TaskReport
+from tasks.reporting.rows import lock
+
+MAX_TEAM_NAME = 150
+
+
+class Teams:
+    """Looks teams up for one batch of reports, creating those that are new."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._ids: dict[str, int] = {}
+
+    def named(self, name: str) -> int:
+        if name not in self._ids:
+            self._ids[name] = Team.objects.get_or_create(name=name[:MAX_TEAM_NAME])[0].pk
+        return self._ids[name]
+
+    def of(self, report: TaskReport) -> int | None:
+        """The team that a discovered run names, else that of its account or namespace."""
+        if report.team:
+            return self.named(report.team)
+        if report.account:
+            return self._mapped(TeamMapping.Kind.ACCOUNT, report.account)
+        if report.namespace:
+            return self._mapped(TeamMapping.Kind.NAMESPACE, report.namespace)
+        return None
+
+    @cached_property
+    def monitor_defaults(self) -> dict[int, list[dict[str, Any]]]:
+        return dict(MonitorDefault.objects.values_list("team_id", "endpoints"))
+
+    @cached_property
+    def _mappings(self) -> dict[tuple[str, str], int | None]:
+        rows = self._cluster.team_mappings.values_list("kind", "name", "team_id")
+        return {(kind, name): team for kind, name, team in rows}
+
+    def _mapped(self, kind: str, name: str) -> int | None:
+        name = name[:253]
+        if (kind, name) not in self._mappings:
+            # Recorded, so that renaming the team does not bring the old name back.
+            team = self._mappings[kind, name] = self.named(name)
+            self._cluster.team_mappings.create(kind=kind, name=name, team_id=team)
+        return self._mappings[kind, name]
+
+
+def map_teams(cluster: Cluster, teams: Mapping[tuple[str, str], Team | None]) -> int:
+    """Give each (kind, name) its team, in past tasks too, and return how many tasks moved.
+
+    A task whose team came from a label or a person stays where it is.
+    """
+    moved = 0
+    with transaction.atomic():
+        lock(cluster)
+        unnamed = Task.objects.filter(cluster=cluster, trusted=True).exclude(
+            origins__has_key="team_id"
+        )
+        for (kind, name), team in teams.items():
+            cluster.team_mappings.update_or_create(kind=kind, name=name, defaults={"team": team})
+            moved += unnamed.filter(**{kind: name}).exclude(team=team).update(team=team)
+    return moved
