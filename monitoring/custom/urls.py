@@ -1,3 +1,7 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from monitoring.custom.discovery_api import DiscoveryView
+
+urlpatterns = [
+    path("api/v1/discovery/custom-metrics/", DiscoveryView.as_view()),
+]
