@@ -1,0 +1,307 @@
+"""Faults and errors. Most of these signals also give events."""
+
+from typing import Any
+
+from monitoring.catalogue import gpu
+from monitoring.catalogue.gpu import dcgm
+from monitoring.catalogue.rdma import agent, infiniband
+from monitoring.catalogue.system import node
+from monitoring.catalogue.types import (
+    Category,
+    Exporter,
+    Formula,
+    Panel,
+    Per,
+    Signal,
+    Source,
+    Unit,
+)
+from monitoring.prometheus.promql import Matcher
+from monitoring.series import formulas
+from monitoring.series.resample import Reading
+
+POWER_CAP_BIT = 4
+# An idle card reads 1 and a power cap is normal, so "not zero" is no fault.
+FAULT_BITS = {
+    8: "hardware slowdown",
+    32: "software thermal slowdown",
+    64: "hardware thermal slowdown",
+    128: "power brake",
+}
+# The exporter's sentinels for "not available" begin here.
+_SENTINEL = 2_147_483_632
+_OOM_KILLED = (Matcher("reason", "=", "OOMKilled"),)
+
+
+def _errors(id: str, per: Per, *sources: Source, **more: Any) -> Signal:
+    plausible = (0, _SENTINEL / 2)
+    return Signal(
+        id, per, Unit.COUNT, sources, reading=Reading.INCREASE, plausible=plausible, **more
+    )
+
+
+def _state(id: str, per: Per, most: float, *sources: Source, **more: Any) -> Signal:
+    return Signal(id, per, Unit.STATE, sources, reading=Reading.STATE, plausible=(0, most), **more)
+
+
+def _clock_events(factor: float = 1, **how: Any) -> tuple[Source, ...]:
+    names = ("DEV_CLOCKS_EVENT_REASONS", "DEV_CLOCK_THROTTLE_REASONS")
+    return tuple(dcgm(name, factor, **how) for name in names)
+
+
+def _kube(name: str, *match: Matcher, **how: Any) -> Source:
+    return Source(Exporter.KUBE, f"kube_{name}", match=match, **how)
+
+
+XID = _state("gpu-xid", Per.CARD, 1000, dcgm("DEV_XID_ERRORS"), dcgm("DEV_XID_ERROR"))
+# Counts within a sliding window, so it falls again: never read it as a counter.
+XID_WINDOW_COUNT = _state(
+    "gpu-xid-window-count",
+    Per.CARD,
+    1e6,
+    Source(Exporter.DCGM, "DCGM_EXP_XID_ERRORS_COUNT"),
+    split_label="xid",
+)
+GPU_LOST = Signal(
+    "gpu-lost",
+    Per.CARD,
+    Unit.STATE,
+    formula=Formula(
+        (XID, gpu.POWER),
+        formulas.lost_gpus,
+        f"{{0}} == bool {formulas.XID_FELL_OFF_THE_BUS}",
+        lookback_seconds=formulas.RECOVERY_SECONDS + 60,
+        needs_value=formulas.XID_FELL_OFF_THE_BUS,
+    ),
+    sparse=True,
+)
+PROFILING_STALLED = Signal(
+    "gpu-profiling-stalled",
+    Per.GPU,
+    Unit.STATE,
+    formula=Formula(
+        (gpu.ENGINE_ACTIVITY, gpu.UTILIZATION),
+        formulas.stalled_profiling,
+        f"({{0}} == bool 0) * ({{1}} >= bool {formulas.CLEARLY_BUSY_PERCENT})",
+        needs_value=0,
+    ),
+    sparse=True,
+)
+PROFILING_PAUSED = Signal(
+    "profiling-paused",
+    Per.NODE,
+    Unit.STATE,
+    (Source(Exporter.AGENT, "trainvitals_profiling_paused"),),
+    plausible=(0, 1),
+)
+ECC_CORRECTED = _errors(
+    "gpu-ecc-corrected", Per.CARD, dcgm("DEV_ECC_SBE_VOL_TOTAL"), dcgm("DEV_ECC_SBE_AGG_TOTAL")
+)
+ECC_UNCORRECTED = _errors(
+    "gpu-ecc-uncorrected", Per.CARD, dcgm("DEV_ECC_DBE_VOL_TOTAL"), dcgm("DEV_ECC_DBE_AGG_TOTAL")
+)
+ROWS_REMAPPED = _errors(
+    "gpu-row-remap",
+    Per.CARD,
+    dcgm("DEV_CORRECTABLE_REMAPPED_ROWS", part="correctable"),
+    dcgm("DEV_ROW_REMAP_CORRECTABLE_TOTAL", part="correctable"),
+    dcgm("DEV_UNCORRECTABLE_REMAPPED_ROWS", part="uncorrectable"),
+    dcgm("DEV_ROW_REMAP_UNCORRECTABLE_TOTAL", part="uncorrectable"),
+)
+REMAP_FAILED = _state(
+    "gpu-row-remap-failed", Per.CARD, 1, dcgm("DEV_ROW_REMAP_FAILURE"), dcgm("DEV_ROW_REMAP_FAILED")
+)
+CLOCK_EVENTS = _state("gpu-clock-events", Per.CARD, 2**16, *_clock_events(), freezes=True)
+THROTTLED, POWER_CAPPED = (
+    Signal(id, Per.CARD, Unit.PERCENT, _clock_events(100, any_bits=bits), freezes=True)
+    for id, bits in (("gpu-throttled", sum(FAULT_BITS)), ("gpu-power-capped", POWER_CAP_BIT))
+)
+NVLINK_ERRORS = _errors(
+    "gpu-nvlink-errors",
+    Per.CARD,
+    *(
+        dcgm(f"DEV_NVLINK_{kind}_{suffix}", part=kind)
+        for kind in ("CRC_FLIT", "CRC_DATA", "REPLAY", "RECOVERY")
+        for suffix in ("ERROR_COUNT_TOTAL", "ERROR_TOTAL")
+    ),
+)
+PCIE_REPLAYS = _errors(
+    "gpu-pcie-replays", Per.CARD, dcgm("DEV_PCIE_REPLAY_COUNTER"), dcgm("DEV_PCIE_REPLAY_TOTAL")
+)
+LINK_DOWNED = _errors(
+    "rdma-link-down",
+    Per.PORT,
+    agent("link_downed_total", ceiling=255),
+    infiniband("link_downed_total", ceiling=255),
+)
+LINK_RECOVERIES = _errors(
+    "rdma-error-recovery",
+    Per.PORT,
+    agent("link_error_recovery_total", ceiling=255),
+    infiniband("link_error_recovery_total", ceiling=255),
+)
+RDMA_ERRORS = _errors(
+    "rdma-errors",
+    Per.PORT,
+    *(
+        source
+        for name, ours, ceiling in (
+            ("symbol_error", "symbol_errors", 65535),
+            ("port_errors_received", "receive_errors", 65535),
+            ("port_discards_transmitted", "transmit_discards", 65535),
+            ("local_link_integrity_errors", "link_integrity_errors", 15),
+            ("excessive_buffer_overrun_errors", "buffer_overrun_errors", 15),
+        )
+        for source in (
+            agent(f"{ours}_total", part=name, ceiling=ceiling),
+            infiniband(f"{name}_total", part=name, ceiling=ceiling),
+        )
+    ),
+)
+RESTARTS = _errors(
+    "pod-restarts",
+    Per.POD,
+    _kube("pod_container_status_restarts_total"),
+    part_labels=("container",),
+)
+# The first appears while a container lies dead; the second stays after its restart.
+OOM_TERMINATED, OOM_LAST_TERMINATED = (
+    _state(id, Per.POD, 1, _kube(name, *_OOM_KILLED), part_labels=("container",), combine="max")
+    for id, name in (
+        ("pod-oom-terminated", "pod_container_status_terminated_reason"),
+        ("pod-oom-last-terminated", "pod_container_status_last_terminated_reason"),
+    )
+)
+NODE_OOM_KILLS = _errors("node-oom-kills", Per.NODE, node("vmstat_oom_kill"))
+UPTIME = Signal(
+    "node-uptime",
+    Per.NODE,
+    Unit.SECONDS,
+    (node("boot_time_seconds", elapsed=True),),
+    reading=Reading.STATE,
+    plausible=(-3600, 2e9),
+)
+NODE_NOT_READY = Signal(
+    "node-not-ready",
+    Per.NODE,
+    Unit.STATE,
+    (
+        _kube(
+            "node_status_condition",
+            Matcher("condition", "=", "Ready"),
+            Matcher("status", "=", "true"),
+            equals=0,
+        ),
+    ),
+)
+
+
+def _bars(id: str, signal: Signal, title: str, help: str, **more: Any) -> Panel:
+    return Panel(id, title, Category.ANOMALIES, signal, help, style="bars", adds_up=True, **more)
+
+
+def _line(id: str, signal: Signal, title: str, help: str, **more: Any) -> Panel:
+    return Panel(id, title, Category.ANOMALIES, signal, help, **more)
+
+
+PANELS = (
+    _bars(
+        "gpu-xid",
+        XID,
+        "Xid errors",
+        "New driver errors; the timeline gives each code and whether it points at the hardware.",
+        counts_events="xid",
+    ),
+    _bars(
+        "gpu-ecc-uncorrected",
+        ECC_UNCORRECTED,
+        "Uncorrected ECC errors",
+        "Any of these corrupts data and usually ends the run.",
+    ),
+    _bars(
+        "gpu-ecc-corrected",
+        ECC_CORRECTED,
+        "Corrected ECC errors",
+        "A few are harmless; a stream from one GPU means that its memory is wearing out.",
+    ),
+    _bars(
+        "gpu-row-remap",
+        ROWS_REMAPPED,
+        "Rows remapped",
+        "Bad memory rows swapped for spares; it takes effect after a GPU reset.",
+    ),
+    _line(
+        "gpu-row-remap-failed",
+        REMAP_FAILED,
+        "Row remapping failed",
+        "1 means that the GPU has no spare rows left and should be replaced.",
+        style="step",
+    ),
+    _line(
+        "gpu-throttled",
+        THROTTLED,
+        "Throttled by heat or hardware",
+        "Share of time slowed by temperature, a power brake or a hardware signal; it should be 0.",
+    ),
+    _line(
+        "gpu-power-capped",
+        POWER_CAPPED,
+        "At the power cap",
+        "Share of time at the power limit, which is normal for an efficient run.",
+    ),
+    _bars(
+        "gpu-nvlink-errors",
+        NVLINK_ERRORS,
+        "NVLink errors",
+        "CRC, replay and recovery errors; a stream from one GPU means a bad link.",
+    ),
+    _bars(
+        "gpu-pcie-replays",
+        PCIE_REPLAYS,
+        "PCIe replays",
+        "Packets sent again; a stream from one GPU suggests a badly seated card.",
+    ),
+    _bars(
+        "rdma-link-down", LINK_DOWNED, "RDMA link down", "Each one can stall or end the whole run."
+    ),
+    _bars(
+        "rdma-error-recovery",
+        LINK_RECOVERIES,
+        "RDMA error recovery",
+        "The link retrained without going down, which often comes before it fails.",
+    ),
+    _bars(
+        "rdma-errors",
+        RDMA_ERRORS,
+        "Other RDMA errors",
+        "Symbol, receive, integrity and overrun errors and discards; suspect the cable.",
+    ),
+    _bars(
+        "oom-kills",
+        RESTARTS,
+        "Out-of-memory kills",
+        "Processes killed for want of host memory; a CUDA out-of-memory error is not one.",
+        node_signal=NODE_OOM_KILLS,
+        counts_events="oom-kill",
+    ),
+    _bars(
+        "restarts",
+        RESTARTS,
+        "Container restarts",
+        "Each one loses the work since the last checkpoint.",
+    ),
+    _bars(
+        "reboots",
+        UPTIME,
+        "Node reboots",
+        "A reboot during a task is a crash or maintenance.",
+        counts_events="reboot",
+    ),
+    _line(
+        "node-not-ready",
+        NODE_NOT_READY,
+        "Node not ready",
+        "1 while Kubernetes has lost the node or finds it unhealthy.",
+        style="step",
+    ),
+)

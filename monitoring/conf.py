@@ -1,0 +1,32 @@
+from tasks.environment import number, setting, whole
+
+PROMETHEUS_TIMEOUT_SECONDS = setting(
+    "PROMETHEUS_TIMEOUT_SECONDS",
+    number(0.1, 600),
+    8.0,
+    "How long a page waits for one Prometheus query. Background work waits four times as long.",
+)
+PROMETHEUS_CONCURRENCY = setting(
+    "PROMETHEUS_CONCURRENCY",
+    whole(1, 64),
+    3,
+    "Queries that one process sends to one Prometheus at a time.",
+)
+CACHE_MEGABYTES = setting(
+    "CACHE_MEGABYTES", whole(1), 512, "The most that tiles and charts may take up in Redis."
+)
+ARCHIVE_RETENTION_DAYS = setting(
+    "ARCHIVE_RETENTION_DAYS",
+    whole(),
+    365,
+    "Days after a task's end until its archived charts are deleted. 0 keeps them for ever.",
+)
+IDLE_BELOW_PERCENT = setting(
+    "IDLE_BELOW_PERCENT", number(0, 100), 5.0, "A GPU counts as idle below this utilization."
+)
+HARDWARE_XIDS = setting(
+    "HARDWARE_XIDS",
+    lambda text: tuple(map(whole(1, 999), text.replace(",", " ").split())),
+    (48, 62, 64, 74, 79, 94, 95, 119, 120, 140, 143),
+    "Xid codes that point at the hardware rather than at the application.",
+)

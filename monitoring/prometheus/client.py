@@ -1,0 +1,278 @@
+"""The Prometheus HTTP API, with a deadline on every call and errors that name their cause."""
+
+import hashlib
+import math
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+import orjson
+import requests
+import urllib3
+
+from monitoring import conf
+from monitoring.prometheus.connection import Connection, connect
+from monitoring.prometheus.samples import Labels, RawSeries, Samples
+from tasks.models import Cluster
+
+CONNECT_SECONDS = 3
+# After a time-out, callers fail at once for this long instead of queueing up behind it.
+REST_SECONDS = 3
+MAX_POINTS = 11_000
+MAX_REPLY_BYTES = 512 * 2**20
+BACKGROUND_PATIENCE = 4
+
+
+class PrometheusError(Exception):
+    """Prometheus gave no usable answer. The message is safe to show."""
+
+
+class QueryTooLargeError(PrometheusError):
+    """The same query over a shorter span may work."""
+
+
+class _Envelope(msgspec.Struct):
+    status: str
+    data: msgspec.Raw = msgspec.Raw(b"null")
+    error: str = ""
+    warnings: list[str] | None = None
+
+
+class _Result(msgspec.Struct):
+    result: list[RawSeries] | None = None
+
+
+@dataclass
+class _Link:
+    """What a process keeps for one Prometheus, across requests."""
+
+    connection: Connection
+    slots: threading.Semaphore
+    resting_until: float = 0
+    resting_cause: str = ""
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def rest(self, seconds: float, cause: str) -> PrometheusError:
+        self.resting_until, self.resting_cause = time.monotonic() + seconds, cause
+        return PrometheusError(cause)
+
+    def admit(self, patience_seconds: float) -> None:
+        """Refuse while resting; then let one caller at a time find out whether it is back."""
+        with self.lock:
+            if time.monotonic() < self.resting_until:
+                raise PrometheusError(self.resting_cause)
+            if self.resting_cause:
+                self.resting_until = time.monotonic() + min(patience_seconds, REST_SECONDS)
+
+
+_links: dict[int, tuple[str, _Link]] = {}
+
+
+def cluster_key(cluster: Cluster) -> str:
+    """Identify a cluster and its settings, so that a change of either empties its caches."""
+    settings = [
+        cluster.pk,
+        cluster.created_at,
+        cluster.prometheus_url,
+        cluster.prometheus_options,
+        cluster.prometheus_secrets,
+        cluster.dialect,
+    ]
+    return hashlib.sha256(orjson.dumps(settings, option=orjson.OPT_SORT_KEYS)).hexdigest()[:20]
+
+
+class Prometheus:
+    """One caller's view of a cluster's Prometheus. `warnings` gathers those of its answers."""
+
+    def __init__(self, cluster: Cluster, *, background: bool = False) -> None:
+        self.cluster = cluster
+        self.key = cluster_key(cluster)
+        self.warnings: list[str] = []
+        self.timeout_seconds = conf.PROMETHEUS_TIMEOUT_SECONDS.value * (
+            BACKGROUND_PATIENCE if background else 1
+        )
+
+    @property
+    def connection(self) -> Connection:
+        return self._link.connection
+
+    @property
+    def _link(self) -> _Link:
+        known = _links.get(self.cluster.pk)
+        if known is None or known[0] != self.key:
+            slots = threading.Semaphore(conf.PROMETHEUS_CONCURRENCY.value)
+            known = _links[self.cluster.pk] = (self.key, _Link(connect(self.cluster), slots))
+        return known[1]
+
+    def instant(self, query: str, at: float | None = None) -> Samples:
+        when = {} if at is None else {"time": f"{at:.3f}"}
+        return self._samples("query", {"query": query, **when})
+
+    def raw(self, selector: str, start: float, end: float) -> Samples:
+        """Return the stored samples, with their own times, from `start` (or just before) to `end`.
+
+        These are the same on every backend, and an ended series does not linger in them.
+        """
+        # Prometheus 3 leaves out a range's left edge.
+        return self.instant(f"{selector}[{math.ceil(end - start) + 1}s]", end)
+
+    def range(self, query: str, start: float, end: float, step: float) -> Samples:
+        # Without `nocache`, VictoriaMetrics shifts the timestamps.
+        span = {"start": f"{start:.3f}", "end": f"{end:.3f}", "step": step, "nocache": 1}
+        return self._samples("query_range", {"query": query, **span})
+
+    def series(self, selector: str, start: float, end: float) -> list[Labels]:
+        """Return label sets from the index, which may include series that ended a little before."""
+        span = self.connection.max_series_span_seconds or math.inf
+        found: dict[frozenset[tuple[str, str]], Labels] = {}
+        while True:
+            until = min(end, start + span)
+            form = {"match[]": selector, "start": int(start), "end": math.ceil(until)}
+            part = self._decode(self._call("POST", "series", form), list[Labels] | None) or []
+            if until >= end and not found:
+                return part
+            found.update({frozenset(labels.items()): labels for labels in part})
+            if until >= end:
+                return list(found.values())
+            start = until
+
+    def get(self, path: str, params: Mapping[str, Any] | None = None) -> Any:
+        """GET `/api/v1/<path>` and return its `data`."""
+        return self._decode(self._call("GET", path, params or {}), Any)
+
+    def _samples(self, path: str, form: Mapping[str, Any]) -> Samples:
+        result = self._decode(self._call("POST", path, form), _Result).result
+        try:
+            return Samples.parse(result or [])
+        except (msgspec.DecodeError, ValueError):
+            raise PrometheusError(f"{self._name} sent samples that are not numbers.") from None
+
+    def _decode(self, data: msgspec.Raw, shape: Any) -> Any:
+        try:
+            return msgspec.json.decode(data, type=shape)
+        except msgspec.DecodeError as error:
+            raise PrometheusError(f"{self._name} sent an unexpected answer: {error}.") from None
+
+    @property
+    def _name(self) -> str:
+        # The host alone: the rest of a URL may hold credentials.
+        return f"Prometheus at {urlsplit(self.cluster.prometheus_url).netloc.rpartition('@')[2]}"
+
+    def _call(self, method: str, path: str, fields: Mapping[str, Any]) -> msgspec.Raw:
+        if not self.cluster.prometheus_url:
+            raise PrometheusError(f"Cluster {self.cluster.name} has no Prometheus URL yet.")
+        link = self._link
+        with link.slots:
+            link.admit(self.timeout_seconds)
+            deadline = time.monotonic() + self.timeout_seconds
+            pause = 0.25
+            while True:
+                response, body = self._send(link, method, path, fields, deadline)
+                link.resting_until, link.resting_cause = 0, ""
+                asked = _retry_after_seconds(response)
+                if response.status_code != 429 and not (response.status_code == 503 and asked):
+                    return self._open(response, body)
+                pause = max(asked, 2 * pause)
+                if time.monotonic() + pause >= deadline:
+                    cause = f"{self._name} is limiting requests ({response.status_code})."
+                    raise link.rest(min(pause, 300), f"{cause} It asks for {pause:.0f} s of rest.")
+                time.sleep(pause)
+
+    def _send(
+        self, link: _Link, method: str, path: str, fields: Mapping[str, Any], deadline: float
+    ) -> tuple[requests.Response, bytes]:
+        url = f"{link.connection.base_url}/api/v1/{path}"
+        left = max(deadline - time.monotonic(), 0.1)
+        try:
+            with link.connection.session.request(
+                method,
+                url,
+                params=fields if method == "GET" else None,
+                data=fields if method == "POST" else None,
+                # Compressing costs Prometheus five times the query: worth it only from afar.
+                headers={"Accept-Encoding": "gzip" if url.startswith("https") else "identity"},
+                timeout=(min(CONNECT_SECONDS, left), left),
+                allow_redirects=False,
+                stream=True,
+            ) as response:
+                return response, self._read(response, deadline)
+        except (requests.Timeout, urllib3.exceptions.TimeoutError, TimeoutError):
+            cause = f"{self._name} did not answer within {self.timeout_seconds:g} s."
+            raise link.rest(REST_SECONDS, cause) from None
+        except (requests.RequestException, urllib3.exceptions.HTTPError, OSError) as error:
+            raise PrometheusError(f"{self._name} cannot be reached: {_cause(error)}.") from None
+
+    def _read(self, response: requests.Response, deadline: float) -> bytes:
+        """Read the body by the deadline, however slowly it drips or wherever it stalls."""
+        chunks, size = [], 0
+        while True:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError
+            if sock := getattr(response.raw.connection, "sock", None):
+                sock.settimeout(left)
+            if not (chunk := response.raw.read1(2**20, decode_content=True)):
+                return b"".join(chunks)
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+                raise QueryTooLargeError(f"{self._name} sent more than {size // 2**20} MiB.")
+
+    def _open(self, response: requests.Response, body: bytes) -> msgspec.Raw:
+        status = response.status_code
+        if status in (401, 403):
+            hint = "tenant" if b"no org id" in body[:200] else "credentials"
+            raise PrometheusError(f"{self._name} refused access ({status}). Check the {hint}.")
+        if 300 <= status < 400:
+            raise PrometheusError(
+                f"{self._name} answered with a redirect ({status}). Check the URL and its path; "
+                "it may lead to a sign-in page."
+            )
+        try:
+            envelope = msgspec.json.decode(body, type=_Envelope)
+        except msgspec.DecodeError:
+            is_html = body.lstrip()[:1] == b"<" or "html" in response.headers.get(
+                "Content-Type", ""
+            )
+            raise PrometheusError(
+                f"{self._name} answered {status} with {'an HTML page' if is_html else 'text'}, "
+                "not with the Prometheus API. Check the URL and its path."
+            ) from None
+        if envelope.status != "success" or status != 200:
+            too_large = any(sign in envelope.error.lower() for sign in _TOO_LARGE_SIGNS)
+            kind = QueryTooLargeError if too_large else PrometheusError
+            raise kind(f"{self._name} answered {status}: {envelope.error[:300]}")
+        self.warnings += [text for text in envelope.warnings or () if text not in self.warnings]
+        return envelope.data
+
+
+_TOO_LARGE_SIGNS = ("too many samples", "maximum resolution", "exceed", "maxsamples", "maxpoints")
+
+
+def _retry_after_seconds(response: requests.Response) -> float:
+    text = response.headers.get("Retry-After", "").strip()
+    try:
+        return float(int(text)) if text.isdigit() else _seconds_until(text)
+    except (TypeError, ValueError):
+        return 0
+
+
+def _seconds_until(http_date: str) -> float:
+    return max(0, parsedate_to_datetime(http_date).timestamp() - time.time())
+
+
+def _cause(error: BaseException) -> str:
+    """Find the system's own words; the wrappers' messages hold the URL."""
+    seen: BaseException | None = error
+    while seen is not None:
+        if verdict := getattr(seen, "verify_message", None):
+            return f"its certificate is not trusted ({verdict})"
+        if isinstance(seen, OSError) and seen.strerror and seen.errno:
+            return str(seen.strerror).lower()
+        seen = seen.__cause__ or seen.__context__
+    if isinstance(error, requests.exceptions.InvalidURL | requests.exceptions.MissingSchema):
+        return "the URL is not valid"
+    return "the connection broke off"

@@ -1,0 +1,209 @@
+"""What a cluster's Prometheus holds over a span: its metrics, exporters, owners and intervals."""
+
+import math
+import threading
+import time
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from monitoring import cache
+from monitoring.catalogue import METRIC_NAMES, SIGNALS, gpu
+from monitoring.catalogue.types import Exporter, Signal
+from monitoring.prometheus.client import Prometheus
+from monitoring.prometheus.dialect import HOST_LABELS, Dialect, WorkloadReader
+from monitoring.prometheus.promql import Matcher, selector
+from monitoring.prometheus.samples import Labels
+
+# Spans are rounded out to this, so that neighbouring requests share a survey.
+GRAIN_SECONDS = 6 * 3600
+LIVE_SECONDS = 10
+LIVE_SECONDS_WHEN_LARGE = 60
+PAST_SECONDS = 120
+LARGE_GPU_SERIES = 512
+DEFAULT_INTERVAL_SECONDS = 30
+_REMEMBERED = 16
+
+
+class Findings(msgspec.Struct):
+    """The answers, before any reading of them."""
+
+    taken_at: float
+    good_until: float
+    names: frozenset[str]
+    # For each exporter, the series of one or two metrics that every target of it has.
+    probes: dict[Exporter, list[Labels]]
+    intervals: dict[Exporter, float]
+    identities: dict[str, list[Labels]]
+    # Scraped without `honor_labels`, kube-state-metrics' own labels get a prefix.
+    renamed_kube_labels: frozenset[str]
+
+
+class Survey:
+    def __init__(self, findings: Findings, dialect: Dialect) -> None:
+        self.findings = findings
+        self.dialect = dialect
+        self.names = findings.names
+        self.workloads = WorkloadReader.detect(dialect, self.series_of(Exporter.DCGM))
+
+    def series_of(self, exporter: Exporter) -> list[Labels]:
+        return self.findings.probes.get(exporter, [])
+
+    def has(self, exporter: Exporter) -> bool:
+        return exporter in self.findings.probes
+
+    def exports(self, signal: Signal) -> bool:
+        if signal.formula:
+            return all(map(self.exports, signal.formula.inputs))
+        return any(source.metric in self.names for source in signal.sources)
+
+    def interval_of(self, exporter: Exporter) -> float:
+        detected = self.findings.intervals.get(exporter)
+        if exporter is Exporter.AGENT:
+            return 1
+        return self.dialect.scrape_interval_seconds or detected or DEFAULT_INTERVAL_SECONDS
+
+    def kube_label(self, name: str) -> str:
+        return f"exported_{name}" if name in self.findings.renamed_kube_labels else name
+
+    @cached_property
+    def hosts(self) -> dict[str, list[str]]:
+        """Map an `instance`, or a bare address, to the names that its machine gives itself."""
+        found = defaultdict(list)
+        for labels in self.findings.identities.get("kube_node_info", ()):
+            if address := labels.get("internal_ip"):
+                found[address].append(labels.get("exported_node") or labels.get("node", ""))
+        for labels in self.findings.identities.get("node_uname_info", ()):
+            found[labels.get("instance", "")].append(labels.get("nodename", ""))
+        return dict(found)
+
+    @cached_property
+    def cgroup_jobs(self) -> dict[tuple[str, str], str]:
+        return {
+            (labels.get("instance", ""), labels.get("cgroup", "")): labels.get("jobid", "")
+            for labels in self.findings.identities.get("cgroup_info", ())
+        }
+
+    def detected(self) -> dict[str, str]:
+        """Describe the dialect that is in use, for people. Blank means that nothing was found."""
+        series = self.series_of(Exporter.DCGM)
+        pairs = {pair for labels in series if (pair := self.workloads.pod_label_of(labels))}
+        jobs = {"hpc_job"} if any("hpc_job" in labels for labels in series) else set()
+        hosts = {name for name in ("node", *HOST_LABELS) if any(name in each for each in series)}
+        seconds = {round(each, 1) for each in self.findings.intervals.values()}
+        return {
+            "pod_label": ", ".join(sorted({pod for pod, _ in pairs} | jobs)),
+            "namespace_label": ", ".join(sorted({namespace for _, namespace in pairs})),
+            "node_label": ", ".join(sorted(hosts)) or ("instance" if self.findings.probes else ""),
+            "scrape_interval_seconds": ", ".join(f"{each:g}" for each in sorted(seconds)),
+        }
+
+
+_remembered: OrderedDict[str, Survey] = OrderedDict()
+_lock = threading.Lock()
+
+
+def survey(prometheus: Prometheus, start: float, end: float) -> Survey:
+    """Survey the span in question, since exporters and their labels change over time."""
+    end = min(end, time.time())
+    start = math.floor(min(start, end) / GRAIN_SECONDS) * GRAIN_SECONDS
+    end = math.floor(end / GRAIN_SECONDS + 1) * GRAIN_SECONDS
+    key = f"survey:{prometheus.key}:{start}:{end}"
+    if (known := _remembered.get(key)) and time.time() < known.findings.good_until:
+        return known
+    dialect = Dialect.parse(prometheus.cluster.dialect)
+
+    def take() -> tuple[bytes, float]:
+        findings = _ask(prometheus, dialect, start, end)
+        return msgspec.msgpack.encode(findings), findings.good_until - findings.taken_at
+
+    encoded = cache.shared(key, take, prometheus.timeout_seconds)
+    found = Survey(msgspec.msgpack.decode(encoded, type=Findings), dialect)
+    with _lock:
+        _remembered[key] = found
+        _remembered.move_to_end(key)
+        while len(_remembered) > _REMEMBERED:
+            _remembered.popitem(last=False)
+    return found
+
+
+def _ask(prometheus: Prometheus, dialect: Dialect, start: float, end: float) -> Findings:
+    is_live = end > time.time()
+    end = min(end, time.time() + 60)
+    warned = len(prometheus.warnings)
+    listed = prometheus.get("label/__name__/values", {"start": int(start), "end": int(end)})
+    # Azure Monitor gives names back in any case.
+    folded = {str(name).lower() for name in listed or ()}
+    names = frozenset(name for name in METRIC_NAMES if name.lower() in folded)
+    matchers = dialect.extra_matchers
+
+    def series(metric: str) -> list[Labels]:
+        return prometheus.series(selector(metric, matchers), start, end) if metric in names else []
+
+    identities = {
+        name: series(name) for name in ("node_uname_info", "kube_node_info", "cgroup_info")
+    }
+    probes, intervals = {}, {}
+    for exporter in Exporter:
+        metrics = _probe_metrics(exporter, names)
+        found = [labels for name in metrics for labels in identities.get(name) or series(name)]
+        if metrics:
+            # Pods come and go in their thousands, and one series tells enough of those exporters.
+            by_node = exporter in (Exporter.DCGM, Exporter.NODE, Exporter.AGENT)
+            probes[exporter] = found if by_node else found[-1:]
+        if found and exporter is not Exporter.AGENT:
+            spacings = [_spacing(prometheus, each, start, end) for each in _a_few(found)]
+            if known := [seconds for seconds in spacings if seconds]:
+                intervals[exporter] = max(known)
+    renamed = frozenset(
+        name
+        for labels in probes.get(Exporter.KUBE, ())
+        for name in ("namespace", "pod")
+        if f"exported_{name}" in labels
+    )
+    seconds = PAST_SECONDS
+    if is_live:
+        is_large = len(probes.get(Exporter.DCGM, ())) > LARGE_GPU_SERIES
+        seconds = LIVE_SECONDS_WHEN_LARGE if is_large else LIVE_SECONDS
+    if len(prometheus.warnings) > warned or not intervals:
+        seconds = 1  # A partial answer, or a Prometheus that has only just begun to scrape.
+    now = time.time()
+    return Findings(now, now + seconds, names, probes, intervals, identities, renamed)
+
+
+def _probe_metrics(exporter: Exporter, names: frozenset[str]) -> list[str]:
+    """Pick metrics that between them show every target of an exporter."""
+    if exporter is Exporter.DCGM:
+        # MIG instances have power too, and a fleet can mix both generations of names.
+        for signal in (gpu.POWER, gpu.TEMPERATURE, gpu.UTILIZATION):
+            if present := [each.metric for each in signal.sources if each.metric in names]:
+                return present[:3]
+    if exporter is Exporter.NODE and "node_uname_info" in names:
+        return ["node_uname_info"]
+    preferred = ["node_load1", "kube_pod_container_status_restarts_total"]
+    sources = (source for signal in SIGNALS.values() for source in signal.all_sources)
+    present = [
+        each.metric for each in sources if each.exporter is exporter and each.metric in names
+    ]
+    return sorted(present, key=lambda name: name not in preferred)[:1]
+
+
+def _a_few(series: list[Labels]) -> Iterable[Labels]:
+    return [series[0], series[-1]] if len(series) > 1 else series
+
+
+def _spacing(prometheus: Prometheus, labels: Labels, start: float, end: float) -> float | None:
+    """Measure the interval on one series, as near to the span's end as it has samples."""
+    matchers = [Matcher(name, "=", value) for name, value in labels.items() if name != "__name__"]
+    query, span = selector(labels["__name__"], matchers), GRAIN_SECONDS
+    while end > start:
+        times = prometheus.raw(query, max(start, end - span), end).times
+        gaps = np.diff(times)
+        if len(gaps := gaps[gaps > 0]):
+            # Not the median: cAdvisor's own timestamps are irregular. Not the most: outages.
+            return max(round(float(np.percentile(gaps, 75, method="lower")), 1), 0.1)
+        end, span = end - span, min(span * 4, 30 * 86400)
+    return None
