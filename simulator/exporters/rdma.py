@@ -12,6 +12,7 @@ from simulator.state import State
 
 LINK_BYTES_PER_SECOND = 5e10
 PACKET_BYTES = 4096
+FRAMES_PER_PAUSED_SECOND = 2500
 PACKETS_PER_CONGESTION_MARK = 20_000
 
 
@@ -109,6 +110,9 @@ def groups(state: State) -> Iterator[Group]:
         targets,
         [{"device": f"ens{port + 1}np0"} for _, port in rows],
         {
+            "node_ethtool_received_prio3_pause": lambda: np.floor(
+                ports.received_pause_seconds * FRAMES_PER_PAUSED_SECOND
+            ),
             "node_ethtool_received_prio3_pause_duration": lambda: np.floor(
                 ports.received_pause_seconds * 1e6
             ),

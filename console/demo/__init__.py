@@ -1,0 +1,34 @@
+"""`trainvitals demo`: the console on a simulated cluster. The rest of the product cannot tell."""
+
+import argparse
+from functools import partial
+
+from console.demo.cluster import DEFAULT_GPUS, MAX_GPUS
+from console.local import launch
+from console.local.stack import Stack
+
+
+def main(arguments: list[str]) -> int:
+    parser = launch.parser("demo", "Run the whole console on this machine, on a simulated cluster.")
+    parser.add_argument(
+        "--gpus",
+        metavar="N",
+        type=_gpu_count,
+        help=f"how many GPUs to simulate, up to {MAX_GPUS} (default: {DEFAULT_GPUS})",
+    )
+    options = parser.parse_args(arguments)
+    return launch.run(options, populate=partial(_populate, options.gpus))
+
+
+def _gpu_count(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= MAX_GPUS:
+        raise argparse.ArgumentTypeError(
+            f"must be a whole number from 1 to {MAX_GPUS}, not {text!r}"
+        )
+    return int(text)
+
+
+def _populate(gpus: int | None, stack: Stack) -> None:
+    from console.demo.populate import populate  # It needs Django to be set up.
+
+    populate(stack, gpus)
