@@ -8,11 +8,10 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from monitoring.custom.scrape_config import ENDPOINT_LABEL, POD_LABEL, TASK_LABEL
+from monitoring.custom.scrape_config import ENDPOINT_LABEL, POD_LABEL, PROCESS_ENDPOINT, TASK_LABEL
 from tasks.models import Pod, Task
 from tasks.models.runs import ACTIVE
 
-PROCESS_ENDPOINT = "process"
 _HOST_NAME = re.compile(r"[A-Za-z][A-Za-z0-9.-]*")
 
 
@@ -37,7 +36,7 @@ def host_of(task: Task, pod: Pod) -> str | None:
     # Outside Kubernetes a process listens on its node's address. A member's own placement has to
     # name an address, which is then checked against the team's networks.
     if not candidates and pod.node and pod.trusted and not task.namespace:
-        candidates = pod.node.addresses
+        candidates = [*pod.node.addresses, *([pod.node.name] if task.slurm_job_id else [])]
     for candidate in candidates:
         try:
             address = ipaddress.ip_address(candidate)

@@ -4,17 +4,32 @@ import json
 from typing import Any
 from urllib.parse import urlencode
 
+from monitoring.catalogue import METRIC_NAMES
+
 JOB = "trainvitals-custom"
 DISCOVERY_PATH = "/api/v1/discovery/custom-metrics/"
 TASK_LABEL = "trainvitals_task"
 POD_LABEL = "trainvitals_pod"
 ENDPOINT_LABEL = "trainvitals_endpoint"
+# The endpoint on which `trainvitals-agent run` serves a process tree's CPU and memory.
+PROCESS_ENDPOINT = "process"
 SAMPLE_LIMIT = 20_000
 
 
 def reserved_names() -> str:
-    """A regular expression for the metric names that training code may not use."""
-    return "up|scrape_.*|DCGM_.*|(node|container|kube|slurm)_.*|trainvitals_(rdma|profiling)_.*"
+    """A regular expression for the metric names that training code may not use.
+
+    It covers each family that the catalogue reads, so a new chart seldom outdates a pasted job.
+    """
+    families = {"scrape"}
+    for name in METRIC_NAMES:
+        first, second, *_ = name.lower().split("_")
+        # Training code has its own uses for these two words, as in `node_embedding_loss`.
+        families.add(f"{first}_{second}" if first in ("node", "container") else first)
+    families.discard("trainvitals")
+    # RE2 has no lookahead. This is any name of ours but the `run` wrapper's `trainvitals_process`.
+    ours = "trainvitals_([^p]|p[^r]|pr[^o]|pro[^c]).*"
+    return f"(?i)up|({'|'.join(sorted(families))})(_.*)?|{ours}"
 
 
 def scrape_job(

@@ -1,0 +1,128 @@
+"""The queries behind users' own metrics. Each takes matchers that tie it to one task."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+from monitoring.prometheus.client import Prometheus, PrometheusError
+from monitoring.prometheus.dialect import Dialect
+from monitoring.prometheus.promql import Matcher, escape_regex, selector
+from monitoring.prometheus.samples import Labels, Samples
+from monitoring.series.frame import Window
+
+Matchers = Sequence[Matcher]
+Ranking = Literal["peak", "increase", "mean observation"]
+MOST_NON_FINITE = 3
+
+
+def wildcard_matcher(label: str, patterns: Iterable[str], negated: bool) -> Matcher:
+    """Match any of these patterns, in which `*` stands for any text."""
+    regexes = ("(?s:.*)".join(map(escape_regex, pattern.split("*"))) for pattern in patterns)
+    return Matcher(label, "!~" if negated else "=~", "|".join(regexes))
+
+
+def _range(start: float, end: float) -> str:
+    return f"[{math.ceil(end - start) + 1}s]"
+
+
+class CustomQueries:
+    def __init__(self, prometheus: Prometheus) -> None:
+        self.prometheus = prometheus
+        self._extra = Dialect.parse(prometheus.cluster.dialect).extra_matchers
+
+    def _select(self, name: str, matchers: Matchers) -> str:
+        return selector(name, [*matchers, *self._extra])
+
+    def names(self, matchers: Matchers, start: float, end: float) -> set[str]:
+        match = f"{{{','.join(map(str, [*matchers, *self._extra]))}}}"
+        asked = {"match[]": match, "start": int(start), "end": math.ceil(end)}
+        return set(self.prometheus.get("label/__name__/values", asked) or ())
+
+    def sizes(
+        self, name: str, matchers: Matchers, start: float, end: float, *, merged: str
+    ) -> tuple[int, int]:
+        """Count series and samples. Series that differ only in the label `merged` are one."""
+        each = f"count_over_time({self._select(name, matchers)}{_range(start, end)})"
+        found = self.prometheus.instant(f'count_values("n", sum without ({merged}) ({each}))', end)
+        samples = sum(float(labels["n"]) * series[0] for labels, _, series in found.each())
+        return int(found.values.sum()), int(samples)
+
+    def top(
+        self,
+        name: str,
+        matchers: Matchers,
+        start: float,
+        end: float,
+        *,
+        by: Ranking,
+        most: int,
+        merged: str,
+    ) -> list[Labels]:
+        """Return the highest series, after a few that were ever NaN or infinite."""
+
+        def over(function: str, suffix: str = "", combine: str = "max") -> str:
+            series = self._select(name + suffix, matchers) + _range(start, end)
+            return f"{combine} without ({merged}) ({function}({series}))"
+
+        def best(query: str, count: int) -> list[Labels]:
+            found = self.prometheus.instant(f"topk({count}, {query})", end)
+            return [found.labels[at] for at in (-found.values).argsort(kind="stable")]
+
+        if by == "increase":
+            return best(over("increase"), most)
+        if by == "mean observation":
+            return best(f"{over('increase', '_sum')} / {over('increase', '_count')}", most)
+        broken = best(f"{over('sum_over_time', combine='sum')} * 0 != 0", MOST_NON_FINITE)
+        highest = best(over("max_over_time"), most)
+        return (broken + [labels for labels in highest if labels not in broken])[:most]
+
+    def raw(self, name: str, matchers: Matchers, start: float, end: float) -> Samples:
+        return self.prometheus.raw(self._select(name, matchers), start, end)
+
+    def by_column(self, function: str, name: str, matchers: Matchers, window: Window) -> Samples:
+        """Let Prometheus apply a range function to each column."""
+        query = f"{function}({self._select(name, matchers)}[{window.step}s])"
+        return self.prometheus.range(query, window.first, window.last, window.step)
+
+    def latest(self, name: str, matchers: Matchers, start: float, end: float) -> Samples:
+        query = f"last_over_time({self._select(name, matchers)}{_range(start, end)})"
+        return self.prometheus.instant(query, end)
+
+    def for_people(self, name: str, matchers: Matchers, shown_as: str) -> str:
+        """PromQL that gives what a chart of a `value`, `rate`, `mean` or quantile shows."""
+
+        def rate(suffix: str = "") -> str:
+            return f"rate({self._select(name + suffix, matchers)}[2m])"
+
+        if shown_as == "value":
+            return self._select(name, matchers)
+        if shown_as == "rate":
+            return rate()
+        if shown_as == "mean":
+            return f"{rate('_sum')}\n/ {rate('_count')}"
+        return f"histogram_quantile({shown_as}, {rate('_bucket')})"
+
+    def declared(self, matchers: Matchers) -> dict[str, tuple[str, str]]:
+        """Return the type and help that live targets give their metrics, by name."""
+        match = f"{{{','.join(map(str, matchers))}}}"
+        found = self._optional("targets/metadata", {"match_target": match})
+        return {
+            entry["metric"]: (entry.get("type", ""), entry.get("help", ""))
+            for entry in found or ()
+            if entry.get("metric")
+        }
+
+    def targets(self, pool: str) -> list[dict[str, Any]]:
+        found = self._optional("targets", {"state": "active", "scrapePool": pool})
+        return (found or {}).get("activeTargets") or []
+
+    def configuration_mentions(self, text: str) -> bool | None:
+        found = self._optional("status/config", {})
+        return text in found["yaml"] if found and found.get("yaml") else None
+
+    def _optional(self, path: str, asked: dict[str, str]) -> Any:
+        """Only a Prometheus that does the scraping itself has these routes."""
+        try:
+            return self.prometheus.get(path, asked)
+        except PrometheusError:
+            return None
