@@ -5,6 +5,8 @@ import time
 
 import requests
 
+from console.demo import slurm
+from console.demo.agents import start_agents
 from console.demo.cluster import DEFAULT_GPUS, Demo, agent_nodes, sysfs_roots
 from console.local.children import answers, claim_port
 from console.local.errors import StartError
@@ -14,7 +16,10 @@ from simulator.history import HistoryError
 from simulator.server import scrape_job
 from simulator.showcase import HISTORY_SECONDS
 from simulator.sysfs import SysfsTrees
+from tasks.models import Cluster, Token
 from tasks.reporting import NodeReport, Source, report_nodes
+from tasks.sources.slurm.ingest import ingest
+from tasks.sources.slurm.reporter import TOKEN
 
 BANNER = "Simulated data: this cluster, its tasks and its faults are made up."
 # History runs a little past the present, to cover the wait for the first scrape.
@@ -37,14 +42,17 @@ def populate(stack: Stack, gpus: int | None) -> None:
     stack.start_child(
         "simulator",
         [sys.executable, "-P", "-m", "console.demo.serve", folder, stack.url],
+        env={TOKEN: _reporter_token(stack.cluster), "no_proxy": "*"},
         ready=lambda: answers(f"http://127.0.0.1:{demo.port}/targets"),
     )
     _catch_up(stack, simulation)
     stack.scrape(scrape_job(demo.port))
+    if simulation.cluster.slurm_nodes:
+        ingest(stack.cluster, slurm.snapshot(simulation, time.time()))
 
     names = [simulation.cluster.node_name(node) for node in agent_nodes(simulation)]
     report_nodes(stack.cluster, [NodeReport(name=name) for name in names], source=Source.PROMETHEUS)
-    # Agents plug in here: start_agents(stack, names).
+    start_agents(stack, names)
 
 
 def _open(stack: Stack, gpus: int | None) -> Demo:
@@ -68,6 +76,12 @@ def _open(stack: Stack, gpus: int | None) -> Demo:
         demo.port = claim_port()
     demo.save(folder)
     return demo
+
+
+def _reporter_token(cluster: Cluster) -> str:
+    fields = {"name": "Simulated Slurm", "scope": Token.Scope.REPORTER, "cluster": cluster}
+    Token.objects.filter(**fields).delete()
+    return Token.issue(**fields)[1]
 
 
 def _catch_up(stack: Stack, simulation: Simulation) -> None:

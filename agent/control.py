@@ -1,0 +1,71 @@
+"""What the agent answers on port 9501."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from urllib.parse import parse_qsl
+
+from agent.profiling.pause import LONGEST_SECONDS, ProfilerPause, Refused, parse_seconds
+from agent.serving import Handler
+
+LONGEST_FORM_BYTES = 1024
+ROUTES = "POST /profmetric/status, /profmetric/pause or /profmetric/resume"
+
+Page = Callable[[], tuple[str, str]]  # Gives text and its content type.
+
+
+class FormHandler(Handler):
+    def act(self, form: bytes) -> None:
+        raise NotImplementedError
+
+    def do_POST(self) -> None:
+        length = self.headers.get("Content-Length", "0")
+        chunked = "Transfer-Encoding" in self.headers
+        if chunked or not length.isdecimal() or int(length) > LONGEST_FORM_BYTES:
+            self.answer(400, str(Refused(400, 'send a short form, as curl -d "time=200" does')))
+        elif "Origin" in self.headers:  # Any web page can post to localhost.
+            self.answer(403, str(Refused(403, "requests from web pages are not taken")))
+        else:
+            self.act(self.rfile.read(int(length)))
+
+    do_GET = do_POST
+
+
+def control_handler(pause: ProfilerPause, pages: Mapping[str, Page]) -> type[Handler]:
+    class Control(FormHandler):
+        def act(self, form: bytes) -> None:
+            path, _, query = self.path.partition("?")
+            path = path.rstrip("/")
+            try:
+                if path in pages:
+                    self.answer(200, *pages[path]())
+                elif path == "/profmetric/status":
+                    self.answer(200, pause.status())
+                elif path not in ("/profmetric/pause", "/profmetric/resume"):
+                    raise Refused(404, f"no such path; use {ROUTES}")
+                elif self.command != "POST":
+                    raise Refused(405, "use POST, as curl -X POST does")
+                elif path == "/profmetric/resume":
+                    self.answer(200, pause.resume())
+                else:
+                    self.answer(200, pause.pause(_seconds(query, form.decode(errors="replace"))))
+            except Refused as error:
+                self.answer(error.status, str(error))
+
+    return Control
+
+
+def _seconds(query: str, form: str) -> int:
+    """Anything but one valid `time` is refused, since a typo would pause for the longest."""
+    fields = parse_qsl(query, keep_blank_values=True)
+    if form.lstrip().startswith("{"):
+        try:
+            fields += [(name, str(value)) for name, value in json.loads(form).items()]
+        except ValueError:
+            fields.append(("", ""))
+    else:
+        fields += parse_qsl(form.strip(), keep_blank_values=True)
+    if not fields:
+        return LONGEST_SECONDS
+    return parse_seconds(fields[0][1] if [name for name, _ in fields] == ["time"] else "")

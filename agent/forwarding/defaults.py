@@ -1,0 +1,45 @@
+"""What the console's charts read. A test keeps this list in step with the catalogue."""
+
+_GPU = """
+    *_UTIL *_UTIL_RATIO FB_* *_TEMP *_TEMP_CELSIUS SM_CLOCK* MEM_CLOCK MEMORY_CLOCK_HERTZ
+    POWER_USAGE POWER_MGMT_LIMIT BOARD_POWER_* *_ENERGY_* CLOCKS_EVENT_REASONS
+    CLOCK_THROTTLE_REASONS XID_ERROR* ECC_?BE_???_TOTAL *_REMAPPED_ROWS ROW_REMAP_* PCIE_REPLAY_*
+    NVLINK_*_TOTAL NVLINK_THROUGHPUT_BYTES_PER_SECOND
+"""
+_INFINIBAND = """
+    port_data_* port_packets_* port_errors_received_total port_discards_transmitted_total
+    *state_id link_* symbol_error_total local_link_integrity_errors_total
+    excessive_buffer_overrun_errors_total np_ecn_marked_roce_packets_received_total
+    rate_bytes_per_second
+"""
+_NODE = """
+    uname_info boot_time_seconds load1 cpu_seconds_total cpu_scaling_frequency_hertz
+    cpu_frequency_hertz memory_MemTotal_bytes memory_MemAvailable_bytes vmstat_oom_kill
+    pressure_*_waiting_seconds_total disk_read_bytes_total disk_written_bytes_total
+    filesystem_avail_bytes filesystem_size_bytes network_receive_bytes_total
+    network_transmit_bytes_total nfs_requests_total mountstats_nfs_total_*_bytes_total
+    ethtool_*_pause ethtool_*_pause_duration
+"""
+_OTHERS = """
+    DCGM_FI_PROF_* DCGM_EXP_* dcgm_gpu_utilization dcgm_fb_used dcgm_power_usage
+    slurm_* squeue_* sinfo_* sacct_*
+    cgroup_info cgroup_cpus cgroup_cpu_total_seconds cgroup_memory_total_bytes
+    cgroup_memory_used_bytes ceems_compute_unit_cpu_user_seconds_total
+    ceems_compute_unit_memory_used_bytes
+"""
+
+METRICS = (
+    *(f"DCGM_FI_DEV_{name}" for name in _GPU.split()),
+    *(f"node_infiniband_{name}" for name in _INFINIBAND.split()),
+    *(f"node_{name}" for name in _NODE.split()),
+    *_OTHERS.split(),
+)
+
+# (metrics, label, values): series of those metrics that no chart reads.
+LEFT_OUT = (
+    ("node_cpu_seconds_total", "mode", r"(?!idle$).*"),
+    ("node_network_*", "device", r"lo|(veth|cali|lxc|docker|cni|flannel|tap).*"),
+    ("node_disk_*", "device", r"(loop|ram|zram).*"),
+    ("node_filesystem_*", "fstype", r"tmpfs|ramfs|squashfs|nsfs"),
+    ("node_filesystem_*", "mountpoint", r"/(var/lib/(kubelet|docker|containerd)|run|snap)/.*"),
+)

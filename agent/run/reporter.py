@@ -1,0 +1,114 @@
+"""Tells the console about a running command, from a thread that the command never waits for."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import threading
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import SplitResult
+
+from agent import USER_AGENT
+from agent.child import say
+from agent.connections import NETWORK_ERRORS, cause, connect
+
+HEARTBEAT_SECONDS = 15
+RETRY_SECONDS = 2
+TIMEOUT_SECONDS = 10
+LAST_REPORT_SECONDS = 15
+GONE = 410
+
+
+class Reporter:
+    """Each report says everything, so any of them may be lost, and the first may come late."""
+
+    def __init__(self, console: SplitResult, token: str, describe: Callable[[], dict[str, Any]]):
+        self._console = console
+        self._token = token
+        self._describe = describe
+        self._ending: dict[str, Any] = {}
+        self._ended = threading.Event()
+        self._recorded = False
+        self._said: set[str] = set()
+        self._thread = threading.Thread(target=self._run, name="reporter", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def finish(self, ending: dict[str, Any]) -> None:
+        self._ending = ending
+        self._ended.set()
+        self._thread.join(LAST_REPORT_SECONDS)
+        if not self._recorded:
+            say("the outcome could not be recorded in the console")
+
+    def _run(self) -> None:
+        report = self._describe()
+        last_tries = 3
+        wait = RETRY_SECONDS
+        while last_tries:
+            ending = self._ending
+            status, answer = self._post({**report, **ending})
+            if status == 200:
+                report["task_id"] = answer["id"]
+                self._say_once(f"this is task {answer['url']}")
+                for warning in answer.get("warnings", ()):
+                    self._say_once(warning)
+            elif status == GONE:
+                self._say_once("the task was deleted in the console; the command carries on")
+            else:
+                self._say_once(f"{_problem(status, answer)}; the command carries on")
+            self._recorded = status == GONE or (status == 200 and bool(ending))
+            refused = 300 <= status < 500 and status != 429
+            if self._recorded or (ending and refused):
+                return
+            if ending:
+                last_tries -= 1
+                threading.Event().wait(1 if last_tries else 0)
+            else:
+                wait = HEARTBEAT_SECONDS if status == 200 else min(wait * 2, HEARTBEAT_SECONDS)
+                self._ended.wait(wait)
+
+    def _post(self, report: dict[str, Any]) -> tuple[int, Any]:
+        headers = {
+            "Authorization": f"Bearer {self._token}",
+            "Content-Type": "application/json",
+            "User-Agent": USER_AGENT,
+        }
+        path = self._console.path.rstrip("/") + "/api/v1/runs/"
+        try:
+            with contextlib.closing(connect(self._console, TIMEOUT_SECONDS)) as connection:
+                connection.request("POST", path, json.dumps(report), headers)
+                reply = connection.getresponse()
+                body = reply.read(1 << 16)
+        except NETWORK_ERRORS as error:
+            return 0, cause(error)
+        try:
+            answer = json.loads(body)
+        except ValueError:
+            answer = None
+        if reply.status == 200 and not (isinstance(answer, dict) and {"id", "url"} <= set(answer)):
+            return 0, "something else answers at that address"
+        return reply.status, answer
+
+    def _say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            say(message)
+
+
+def _problem(status: int, answer: Any) -> str:
+    if not status:
+        return f"the console cannot be reached ({answer})"
+    if status == 401:
+        return "the console does not accept TRAINVITALS_TOKEN"
+    return f"the console answered {status} {_sentences(answer)}".rstrip(". ")
+
+
+def _sentences(answer: Any) -> str:
+    if isinstance(answer, dict):
+        return " ".join(f"{field}: {_sentences(text)}" for field, text in answer.items())
+    if isinstance(answer, list):
+        return " ".join(map(_sentences, answer))
+    return str(answer or "")

@@ -1,0 +1,136 @@
+"""`trainvitals-agent run`: makes a task of a command, on any machine."""
+
+from __future__ import annotations
+
+import argparse
+import ipaddress
+import os
+import signal
+import socket
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import SplitResult
+
+from agent.child import Child, Fatal, exit_like, say
+from agent.connections import cause
+from agent.forwarding.exposition import format_sample
+from agent.run.gpus import describe_gpus
+from agent.run.processes import ProcessTree
+from agent.run.reporter import Reporter
+from agent.serving import METRICS_TYPE, Handler, Server
+from agent.workspaces import HEADER_VALUE, ConfigError, split_url
+
+TOKEN = "TRAINVITALS_TOKEN"
+
+
+def run(command: Sequence[str], options: argparse.Namespace) -> int:
+    console, token = _console(options.console), os.environ.pop(TOKEN, "").strip()
+    if not token or not HEADER_VALUE.fullmatch(token):
+        raise Fatal(f"set {TOKEN} to one of your API tokens; the console makes them in Settings")
+    started_at = time.time()
+    trees: list[ProcessTree] = []
+
+    def describe() -> dict[str, Any]:
+        report = {
+            "name": options.name or task_name(command),
+            "external_id": options.id or _run_id(os.environ),
+            "team": options.team,
+            "cluster": options.cluster,
+            "endpoints": options.metrics_port,
+            "pod": options.pod or _pod_name(options.node, os.environ),
+            "node": options.node,
+            "started_at": round(started_at, 3),
+            **describe_gpus(options.gpus, os.environ),
+            **_serve_metrics(trees, options.ip, console),
+        }
+        return {key: value for key, value in report.items() if value is not None}
+
+    child, reporter = Child(), Reporter(console, token, describe)
+    reporter.start()
+    code = child.run(command, on_start=lambda pid: trees.append(ProcessTree(pid)))
+    reporter.finish(_ending(code, child.interrupted_by, max(time.time(), started_at)))
+    return exit_like(code)
+
+
+def task_name(command: Sequence[str]) -> str:
+    """The script or module, not the interpreter or launcher that runs it."""
+    for previous, word in zip(["", *command], command):
+        if previous == "-m" and not word.startswith("torch."):
+            return word[:100]
+        if word.endswith((".py", ".sh")) and not word.startswith("-") and " " not in word:
+            return Path(word).stem[:100]
+    return Path(command[0]).name[:100] or "command"
+
+
+def _console(address: str | None) -> SplitResult:
+    try:
+        return split_url(address or "")
+    except ConfigError:
+        raise Fatal(
+            "give the console's http(s) address in --console or TRAINVITALS_CONSOLE"
+        ) from None
+
+
+def _run_id(environment: Mapping[str, str]) -> str:
+    """The workers of one `srun` join by themselves."""
+    if "SLURM_JOB_ID" in environment and "SLURM_STEP_ID" in environment:
+        names = ("SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID")
+        return "-".join(["srun", *filter(None, map(environment.get, names))])
+    return f"run-{uuid.uuid4()}"
+
+
+def _pod_name(node: str, environment: Mapping[str, str]) -> str:
+    rank = environment.get("SLURM_LOCALID") or environment.get("OMPI_COMM_WORLD_LOCAL_RANK", "0")
+    return node if rank == "0" else f"{node}-{rank}"
+
+
+def _serve_metrics(
+    trees: list[ProcessTree], ip: str | None, console: SplitResult
+) -> dict[str, Any]:
+    class Metrics(Handler):
+        def do_GET(self) -> None:
+            text = ""
+            for tree in trees:
+                seconds, memory = tree.measure()
+                text += "# TYPE trainvitals_process_cpu_seconds_total counter\n"
+                text += format_sample("trainvitals_process_cpu_seconds_total", {}, seconds)
+                text += "# TYPE trainvitals_process_memory_bytes gauge\n"
+                text += format_sample("trainvitals_process_memory_bytes", {}, memory)
+            self.answer(200, text, METRICS_TYPE)
+
+    try:
+        ip = str(ipaddress.ip_address(ip or _address_facing(console)))
+        server = Server((ip, 0), Metrics)
+    except (OSError, ValueError) as error:
+        say(f"CPU and memory are not served ({cause(error)}); give this machine's address in --ip")
+        return {}
+    server.start()
+    return {"ip": ip, "process_port": server.port}
+
+
+def _address_facing(console: SplitResult) -> str:
+    addresses = socket.getaddrinfo(console.hostname, console.port or 443, type=socket.SOCK_DGRAM)
+    family, kind, _, _, address = min(addresses, key=lambda found: found[0] != socket.AF_INET)
+    with socket.socket(family, kind) as probe:
+        probe.connect(address)  # This only chooses a route; nothing is sent.
+        return str(probe.getsockname()[0])
+
+
+def _ending(code: int, interrupted_by: int | None, ended_at: float) -> dict[str, Any]:
+    if code == 0:
+        status, reason = "succeeded", ""
+    elif interrupted_by:
+        status, reason = "cancelled", f"Stopped by {signal.Signals(interrupted_by).name}"
+    elif code < 0:
+        status, reason = "failed", f"Killed by signal {-code} ({signal.strsignal(-code)})"
+    else:
+        status, reason = "failed", f"Exited with code {code}"
+    return {
+        "status": status,
+        "status_reason": reason,
+        "exit_code": code if code >= 0 else 128 - code,
+        "ended_at": round(ended_at, 3),
+    }
