@@ -1,10 +1,44 @@
 """How to reach one cluster's Prometheus: address, credentials and the backend's limits."""
 
 from dataclasses import dataclass
+from urllib.parse import quote, unquote, urlsplit
 
 import requests
+from django.db.models import TextChoices
+from requests.adapters import HTTPAdapter
+from requests.auth import AuthBase
+from requests.utils import get_environ_proxies
 
+from agent.connections import basic_auth, is_loopback
+from monitoring import conf
+from monitoring.prometheus.credentials import (
+    AzureIdentity,
+    CredentialsError,
+    Header,
+    TlsAdapter,
+    tls_context,
+)
 from tasks.models import Cluster
+
+__all__ = ["Auth", "Backend", "Connection", "CredentialsError", "connect"]
+
+AZURE_SERIES_SECONDS = 12 * 3600
+AZURE_QUERY_SECONDS = 32 * 86400
+
+
+class Backend(TextChoices):
+    PROMETHEUS = "prometheus", "Prometheus, or compatible"
+    VICTORIAMETRICS = "victoriametrics", "VictoriaMetrics"
+    THANOS = "thanos", "Thanos"
+    MIMIR = "mimir", "Mimir or Cortex"
+    AZURE = "azure", "Azure Monitor"
+
+
+class Auth(TextChoices):
+    NONE = "none", "None"
+    BASIC = "basic", "User and password"
+    BEARER = "bearer", "Bearer token"
+    AZURE = "azure", "Azure managed identity"
 
 
 @dataclass(frozen=True)
@@ -15,7 +49,78 @@ class Connection:
     one_metric_per_query: bool = False
     # The longest span that `/series` answers for, where the backend has a limit.
     max_series_span_seconds: int | None = None
+    # The same for a query, its range selectors included.
+    max_query_span_seconds: int | None = None
+    # Whether `/series` takes `=~` and `!~`.
+    series_takes_regex: bool = True
+
+
+def backend_of(cluster: Cluster) -> Backend:
+    host = urlsplit(cluster.prometheus_url).hostname or ""
+    if ".prometheus.monitor.azure." in host or cluster.prometheus_options.get("auth") == Auth.AZURE:
+        return Backend.AZURE
+    return Backend(cluster.prometheus_options.get("backend") or Backend.PROMETHEUS)
 
 
 def connect(cluster: Cluster) -> Connection:
-    return Connection(cluster.prometheus_url.rstrip("/"), requests.Session())
+    """Raises CredentialsError, as a request through the session may."""
+    backend, options = backend_of(cluster), cluster.prometheus_options
+    url = _base_url(cluster.prometheus_url, backend, options.get("tenant", ""))
+    session = requests.Session()
+    # The environment may choose a proxy, but not credentials (~/.netrc) or certificates.
+    session.trust_env = False
+    if not is_loopback(urlsplit(url).hostname or ""):
+        session.proxies = get_environ_proxies(url)
+    session.headers["User-Agent"] = "trainvitals"
+    session.auth = _auth(cluster)
+    session.mount(f"{urlsplit(url).scheme}://", _adapter(cluster, url))
+    if (tenant := options.get("tenant")) and backend != Backend.VICTORIAMETRICS:
+        default = "THANOS-TENANT" if backend == Backend.THANOS else "X-Scope-OrgID"
+        session.headers[options.get("tenant_header") or default] = tenant
+    if backend == Backend.AZURE:
+        return Connection(url, session, True, AZURE_SERIES_SECONDS, AZURE_QUERY_SECONDS, False)
+    # VictoriaMetrics would hide the newest 30 s. Others ignore this, so it need not be named.
+    session.params = {"latency_offset": "1ms"}
+    return Connection(url, session)
+
+
+def _base_url(address: str, backend: Backend, tenant: str) -> str:
+    parts = urlsplit(address)
+    path = parts.path.rstrip("/")
+    if not path and backend == Backend.MIMIR:
+        path = "/prometheus"
+    elif backend == Backend.VICTORIAMETRICS and tenant and "/select/" not in path:
+        path += f"/select/{quote(tenant, safe=':')}/prometheus"
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}{path}"
+
+
+def _auth(cluster: Cluster) -> AuthBase | None:
+    options, secrets = cluster.prometheus_options, cluster.prometheus_secrets
+    match options.get("auth"):
+        case Auth.BASIC:
+            return Header(basic_auth(options.get("username", ""), secrets.get("password", "")))
+        case Auth.BEARER:
+            return Header(f"Bearer {secrets.get('bearer_token', '')}")
+        case Auth.AZURE:
+            return AzureIdentity(cluster.prometheus_url, options.get("azure_client_id", ""))
+    parts = urlsplit(cluster.prometheus_url)
+    if parts.username:
+        return Header(basic_auth(unquote(parts.username), unquote(parts.password or "")))
+    return None
+
+
+def _adapter(cluster: Cluster, url: str) -> HTTPAdapter:
+    connections, options = conf.PROMETHEUS_CONCURRENCY.value, cluster.prometheus_options
+    if not url.startswith("https:"):
+        return HTTPAdapter(pool_maxsize=connections)
+    try:
+        context = tls_context(
+            options.get("ca_certificate", ""),
+            options.get("client_certificate", ""),
+            cluster.prometheus_secrets.get("client_key", ""),
+        )
+    except (OSError, ValueError, TypeError):
+        raise CredentialsError(
+            f"The certificates of cluster {cluster.name} cannot be read. Enter them again."
+        ) from None
+    return TlsAdapter(context, connections)
