@@ -29,11 +29,13 @@ class Finding(models.Model):
     # The last moment at which it was seen to hold.
     seen_at = models.DateTimeField()
     summary = models.TextField()
+    # The summary in the past tense, ready for its end.
+    closing_summary = models.TextField()
     advice = models.TextField(blank=True)
     # [{"node", "pod", "gpu", "device", "rank"}], the likeliest first.
     suspects = models.JSONField(default=list, blank=True)
     nodes = models.ManyToManyField(Node, related_name="findings", blank=True)
-    # [{"text", "panel", "node"}]
+    # [{"text", "panel", "node", "custom"}]
     evidence = models.JSONField(default=list, blank=True)
     # The kinds that it accounts for, such as the slowdown that a hot GPU causes.
     effects = models.JSONField(default=list, blank=True)
@@ -74,7 +76,8 @@ class Verdict(models.Model):
     diagnosed_until = models.DateTimeField(null=True, blank=True)
     # When to judge again; null once a finished task has had its last judgement.
     due_at = models.DateTimeField(null=True, blank=True, db_index=True)
-    placement_revision = models.PositiveIntegerField(default=0)
+    # Null asks for the task's whole life to be judged afresh.
+    placement_revision = models.PositiveIntegerField(null=True)
     # What detectors carry from one look to the next, such as the run's best step rate.
     memory = models.JSONField(default=dict, blank=True)
 

@@ -1,0 +1,1 @@
+"""Tells people when a finding opens and when it ends."""

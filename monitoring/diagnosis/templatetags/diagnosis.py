@@ -8,20 +8,17 @@ from django import template
 from django.utils import timezone
 
 from monitoring.diagnosis.models import Finding, Verdict
-from monitoring.diagnosis.vocabulary import Severity, State, urgency
+from monitoring.diagnosis.vocabulary import State, urgency
+from monitoring.diagnosis.wording import suspect_name
 from tasks.access import visible_tasks
 from tasks.models import Cluster, Node, Task, Team
 from tasks.models.runs import Status
+from tasks.templatetags.ui import STATUS_TONES
 
 register = template.Library()
 
 LISTED = 8
 NODE_HISTORY = timedelta(days=14)
-COLOURS: dict[str, str] = {
-    Severity.CRITICAL: "red",
-    Severity.WARNING: "orange",
-    Severity.INFO: "azure",
-}
 
 
 @dataclass(frozen=True)
@@ -29,7 +26,7 @@ class Look:
     """How a verdict is shown."""
 
     label: str
-    colour: str
+    tone: str
     summary: str
     url: str
     alarming: bool = False
@@ -41,17 +38,22 @@ def look_of(task: Task) -> Look | None:
     if task.status == Status.PENDING or task.started_at is None:
         return None
     if verdict is None:
-        return Look("Not checked", "secondary", "This task has not been checked yet.", url)
+        return Look("Not checked", "quiet", "This task has not been checked yet.", url)
     state, summary = verdict.current()
     if state == State.ABNORMAL:
-        return Look(verdict.get_kind_display(), colour(verdict.severity), summary, url, True)
-    shade = {State.HEALTHY: "green", State.HAD_PROBLEMS: "yellow"}.get(state, "secondary")
+        return Look(verdict.get_kind_display(), tone(verdict.severity), summary, url, True)
+    shade = {State.HEALTHY: "good", State.HAD_PROBLEMS: "warn"}.get(state, "quiet")
     return Look(state.label, shade, summary, url)
 
 
 @register.filter
-def colour(severity: str) -> str:
-    return COLOURS.get(severity, "secondary")
+def tone(severity: str) -> str:
+    return STATUS_TONES.get(severity, "quiet")
+
+
+@register.filter
+def suspect(entry: dict[str, str | None]) -> str:
+    return suspect_name([entry])
 
 
 @register.inclusion_tag("diagnosis/_badge.html")

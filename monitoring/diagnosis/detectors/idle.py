@@ -1,0 +1,88 @@
+"""Idle GPUs: held, and doing nothing. Judged by utilization, which a profiler cannot stall."""
+
+import numpy as np
+
+from monitoring.diagnosis import arrays
+from monitoring.diagnosis.episodes import Episode, Evidence, Outcome, Span
+from monitoring.diagnosis.run import Mask, Run
+from monitoring.diagnosis.spells import Patience, Spell, joined, row_spells, spells
+from monitoring.diagnosis.thresholds import Thresholds
+from monitoring.diagnosis.vocabulary import Cause, Kind, Severity
+from monitoring.diagnosis.wording import name, say
+from tasks.formats import counted
+
+IDLE_PERCENT = 1
+LOADED_BYTES = 2**30
+
+
+def detect(run: Run, limits: Thresholds) -> Outcome:
+    gpus, clock = run.gpus, run.clock
+    known = ~np.isnan(gpus.utilization)
+    if not known.any():
+        return Outcome(impossible="GPU utilization is not reported.")
+    idle = gpus.utilization < IDLE_PERCENT
+    if not idle.any():
+        return Outcome()
+    others_work = (known & ~idle).any(0)
+    # Start-up and pauses idle a whole task for a while; one GPU left out is plain much sooner.
+    unused = Patience(limits.unused_gpu_minutes, clear_minutes=3, share=1)
+    parts = row_spells(idle & others_work, known & ~idle, clock, unused)
+    whole = Patience(limits.idle_minutes, clear_minutes=3, share=0.97)
+    all_idle = ~others_work & (known.sum(0) * 2 > gpus.held.sum(0))
+    for spell in spells(all_idle, known.any(0), clock, whole):
+        rows = tuple(map(int, np.flatnonzero(idle[:, spell.columns].any(1))))
+        parts.append(Spell(spell.first, spell.last, spell.open, rows))
+    # A GPU stays idle when the rest of its task stops too.
+    parts = [_while_idle(part, idle, known) for part in parts]
+    return Outcome([_episode(run, spell, idle) for spell in joined(parts, clock.columns(3))])
+
+
+def _while_idle(part: Spell, idle: Mask, known: Mask) -> Spell:
+    rows, rest = list(part.rows), slice(part.last + 1, None)
+    busy = np.flatnonzero((known[rows, rest] & ~idle[rows, rest]).any(0))
+    still = np.flatnonzero(idle[rows, rest].any(0)[: busy[0] if len(busy) else None])
+    last = part.last + (int(still[-1]) + 1 if len(still) else 0)
+    return Spell(part.first, last, part.open, part.rows)
+
+
+def _episode(run: Run, spell: Spell, idle: Mask) -> Episode:
+    gpus, rows = run.gpus, list(spell.rows)
+    rows.sort(key=lambda row: -idle[row, spell.columns].sum())
+    suspects = tuple(gpus.places[row] for row in rows)
+    idle_count = idle[rows, spell.columns].sum(0)
+    held = int(gpus.held[:, spell.columns].sum(0).max())
+    whole = np.median(idle_count) >= held
+    evidence = [
+        Evidence("Utilization was 0%.", "gpu-utilization", "" if whole else suspects[0].node)
+    ]
+    if (memory := arrays.typical(gpus.memory_bytes[rows, spell.columns])) >= LOADED_BYTES:
+        text = f"A process still held {memory / 2**30:.0f} GiB of GPU memory."
+        evidence.append(Evidence(text, "gpu-memory-used"))
+    if whole:
+        summary = say(
+            "The task [holds|held] {gpus} and [uses|used] none.", gpus=counted(held, "GPU")
+        )
+        advice = "End the task if it has finished or waits for you: others can use its GPUs."
+    else:
+        several = len(rows) > 1
+        summary = say("{who} [is|was|are|were] held but idle.", several, who=name(suspects))
+        advice = (
+            "Start one process for each GPU (check --nproc-per-node and CUDA_VISIBLE_DEVICES), "
+            "or ask for fewer GPUs."
+        )
+    return Episode(
+        Kind.IDLE_GPU,
+        Severity.WARNING,
+        Cause.CODE,
+        Span.of(spell, run.clock),
+        summary,
+        advice,
+        suspects,
+        tuple(evidence),
+        gpus_lost=float(idle_count.mean()),
+        as_effect=say(
+            "{gpus} [has|had|have|had] been idle since.",
+            len(rows) > 1,
+            gpus=counted(len(rows), "GPU"),
+        ),
+    )

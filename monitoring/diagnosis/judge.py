@@ -1,0 +1,113 @@
+"""Runs every detector over a run, and says what could not be seen."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from monitoring.diagnosis.detectors import DETECTORS
+from monitoring.diagnosis.episodes import Episode, Outcome
+from monitoring.diagnosis.explain import explained
+from monitoring.diagnosis.run import Clock, Mask, Run
+from monitoring.diagnosis.thresholds import Thresholds
+from monitoring.diagnosis.vocabulary import Kind
+from monitoring.diagnosis.wording import listed
+
+NOW_MINUTES = 2
+# A finding on a node that was out of sight this recently cannot be said to have ended.
+RECENT_MINUTES = 15
+NEED_GPU_METRICS = (
+    Kind.GPU_FAULT,
+    Kind.HANG,
+    Kind.OVERHEATING,
+    Kind.STRAGGLER,
+    Kind.INPUT_BOUND,
+    Kind.IDLE_GPU,
+    Kind.LOW_UTILIZATION,
+)
+
+
+@dataclass(frozen=True)
+class Sight:
+    """How much of the task could be seen."""
+
+    any_held: Mask  # By column, as are the next two.
+    any_seen: Mask
+    obscured: Mask  # Some GPU is not reporting, or its profiling counters are not.
+    recently_dark: frozenset[str]  # Nodes.
+    dark_now: bool  # No GPU reports.
+    blind_spot: str  # What is amiss now, as a clause.
+
+
+@dataclass(frozen=True)
+class Judgement:
+    clock: Clock
+    episodes: list[Episode]
+    outcomes: Mapping[Kind, Outcome]
+    sight: Sight
+    memory: dict[str, Any]
+
+    @property
+    def look_again_at(self) -> float | None:
+        times = (outcome.look_again_at for outcome in self.outcomes.values())
+        return min(filter(None, times), default=None)
+
+
+def judge(run: Run, limits: Thresholds) -> Judgement:
+    if run.gpus.places:
+        outcomes = {kind: detector.detect(run, limits) for kind, detector in DETECTORS.items()}
+    else:
+        unplaced = Outcome(impossible="No GPU of this task has been identified in Prometheus.")
+        outcomes = {
+            kind: unplaced if kind in NEED_GPU_METRICS else detector.detect(run, limits)
+            for kind, detector in DETECTORS.items()
+        }
+    memory = dict(run.memory)
+    memory.update({k.value: o.remember for k, o in outcomes.items() if o.remember is not None})
+    episodes = [episode for outcome in outcomes.values() for episode in outcome.episodes]
+    return Judgement(run.clock, explained(episodes, run.clock.step), outcomes, _sight(run), memory)
+
+
+def as_of_now(judgement: Judgement) -> Mapping[Kind, Outcome]:
+    """The outcomes for a running task, whose checks are only as good as its newest samples."""
+    if not judgement.sight.dark_now:
+        return judgement.outcomes
+    return {
+        kind: replace(
+            outcome, impossible=outcome.impossible or "GPU metrics have stopped arriving."
+        )
+        if kind in NEED_GPU_METRICS
+        else outcome
+        for kind, outcome in judgement.outcomes.items()
+    }
+
+
+def _sight(run: Run) -> Sight:
+    gpus, clock = run.gpus, run.clock
+    seen = gpus.reporting | gpus.lost
+    dark, unprofiled = gpus.held & ~seen, gpus.held & gpus.unprofiled
+    now = slice(-clock.columns(NOW_MINUTES, 2), None)
+    held_now = gpus.held[:, -1]
+    dark_now = held_now & ~seen[:, now].any(1)
+
+    def nodes(rows: Mask) -> list[str]:
+        return sorted({gpus.places[row].node for row in np.flatnonzero(rows)})
+
+    blind_spot = ""
+    if dark_now.any():
+        where = listed(nodes(dark_now))
+        blind_spot = f"{dark_now.sum():,} of {held_now.sum():,} GPUs are not reporting ({where})"
+    elif run.unidentified_gpus:
+        blind_spot = f"{run.unidentified_gpus:,} of its GPUs are not found in Prometheus"
+    elif (paused := unprofiled[:, now].any(1)).any():
+        blind_spot = f"the profiling counters are paused or stalled on {listed(nodes(paused))}"
+    recent = dark[:, -clock.columns(RECENT_MINUTES, 3) :]
+    return Sight(
+        any_held=gpus.held.any(0),
+        any_seen=seen.any(0),
+        obscured=(dark | unprofiled).any(0) | bool(run.unidentified_gpus),
+        recently_dark=frozenset(nodes(recent.sum(1) >= clock.columns(NOW_MINUTES, 2))),
+        dark_now=not seen[:, now].any(),
+        blind_spot=blind_spot,
+    )
