@@ -33,7 +33,9 @@ local function forget(old)
   redis.call('ZREM', expiring, old)
   redis.call('DEL', old)
 end
-for _, old in ipairs(redis.call('ZRANGEBYSCORE', expiring, 0, now, 'LIMIT', 0, 50)) do forget(old) end
+for _, old in ipairs(redis.call('ZRANGEBYSCORE', expiring, 0, now, 'LIMIT', 0, 50)) do
+  forget(old)
+end
 forget(key)
 if #value > tonumber(cap) then return end
 redis.call('SET', key, value, 'PX', ms)

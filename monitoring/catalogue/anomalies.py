@@ -91,7 +91,8 @@ PROFILING_PAUSED = Signal(
     "profiling-paused",
     Per.NODE,
     Unit.STATE,
-    (Source(Exporter.AGENT, "trainvitals_profiling_paused"),),
+    (Source(Exporter.AGENT, "trainvitals_profiling_paused", interval_seconds=30),),
+    reading=Reading.STATE,
     plausible=(0, 1),
 )
 ECC_CORRECTED = _errors(
@@ -137,7 +138,7 @@ LINK_DOWNED = _errors(
 LINK_RECOVERIES = _errors(
     "rdma-error-recovery",
     Per.PORT,
-    agent("link_error_recovery_total", ceiling=255),
+    agent("link_error_recovery_total", ceiling=255, interval_seconds=30),
     infiniband("link_error_recovery_total", ceiling=255),
 )
 RDMA_ERRORS = _errors(
@@ -149,11 +150,11 @@ RDMA_ERRORS = _errors(
             ("symbol_error", "symbol_errors", 65535),
             ("port_errors_received", "receive_errors", 65535),
             ("port_discards_transmitted", "transmit_discards", 65535),
-            ("local_link_integrity_errors", "link_integrity_errors", 15),
-            ("excessive_buffer_overrun_errors", "buffer_overrun_errors", 15),
+            ("local_link_integrity_errors", "local_link_integrity_errors", 15),
+            ("excessive_buffer_overrun_errors", "excessive_buffer_overrun_errors", 15),
         )
         for source in (
-            agent(f"{ours}_total", part=name, ceiling=ceiling),
+            agent(f"{ours}_total", part=name, ceiling=ceiling, interval_seconds=30),
             infiniband(f"{name}_total", part=name, ceiling=ceiling),
         )
     ),

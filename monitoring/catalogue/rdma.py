@@ -79,8 +79,10 @@ PAUSE_FRAMES_RECEIVED = _rate(
     "rdma-pause-frames-received",
     Unit.PER_SECOND,
     1e10,
+    agent("receive_pause_frames_total", interval_seconds=30),
     *_ethtool("received", "pause", 1),
-    enable="Start node_exporter with --collector.ethtool.",
+    one_exporter_per_node=True,
+    enable=NEEDS_ETHTOOL,
 )
 CONGESTION_MARKS = _rate(
     "rdma-congestion-marks",

@@ -85,6 +85,8 @@ class Source:
     reduce: Literal["", "avg", "sum", "count"] = ""
     reduced_labels: tuple[str, ...] = ()
     offset: float = 0
+    # Where it is not the exporter's usual interval.
+    interval_seconds: float = 0
     # The label that holds a Slurm job's id.
     job_label: str = ""
 

@@ -9,8 +9,8 @@ _CLASSIC_LABEL = re.compile(r"[a-zA-Z_][a-zA-Z0-9_]*")
 _CLASSIC_METRIC = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*")
 _REGEX_SPECIAL = re.compile(r"([\\.+*?()|\[\]{}^$])")
 # Legal metric names that the parser would read as something else.
-_KEYWORDS = frozenset(
-    ["and", "or", "unless", "atan2", "bool", "by", "without", "on", "ignoring", "group_left", "group_right", "offset", "inf", "nan"]
+_KEYWORDS = re.compile(
+    "and|or|unless|atan2|bool|by|without|on|ignoring|group_left|group_right|offset|inf|nan", re.I
 )
 
 
@@ -51,7 +51,10 @@ def one_of(label: str, values: Iterable[str]) -> Matcher:
 def selector(metrics: str | Iterable[str], matchers: Iterable[Matcher] = ()) -> str:
     names = [metrics] if isinstance(metrics, str) else sorted(set(metrics))
     conditions = [str(matcher) for matcher in matchers]
-    if len(names) == 1 and _CLASSIC_METRIC.fullmatch(names[0]):
-        if names[0].lower() not in _KEYWORDS:
-            return names[0] + (f"{{{','.join(conditions)}}}" if conditions else "")
+    if (
+        len(names) == 1
+        and _CLASSIC_METRIC.fullmatch(names[0])
+        and not _KEYWORDS.fullmatch(names[0])
+    ):
+        return names[0] + (f"{{{','.join(conditions)}}}" if conditions else "")
     return f"{{{','.join([str(one_of('__name__', names)), *conditions])}}}"

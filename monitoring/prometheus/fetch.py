@@ -1,0 +1,209 @@
+"""Fetching a signal's frame, in pieces that stay within Prometheus's limits."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from monitoring.catalogue.types import Exporter, Signal, Source
+from monitoring.prometheus.client import MAX_POINTS, Prometheus, QueryTooLargeError
+from monitoring.prometheus.promql import Matcher, selector
+from monitoring.prometheus.samples import Samples
+from monitoring.prometheus.scope import Narrower, Scope
+from monitoring.prometheus.survey import Survey, survey
+from monitoring.series import merge
+from monitoring.series.build import Fetched, RowNamer, build
+from monitoring.series.frame import BASE_STEP, Frame, Window, join
+from monitoring.series.nodes import NodeDirectory, known_nodes
+from monitoring.series.resample import USUAL_SLACK, Reading, Sampling
+
+SAMPLES_PER_QUERY = 1_100_000
+# Azure Monitor answers for at most 32 days at a time.
+SECONDS_PER_QUERY = 30 * 86400
+USUAL_DEVICES_PER_NODE = 8
+# cAdvisor stamps its own samples, at irregular moments; the agent may be held up for a moment.
+_SLACK = {Exporter.CADVISOR: 3.0, Exporter.AGENT: 2.5}
+
+
+class Site:
+    """A survey, read with today's nodes."""
+
+    def __init__(self, survey: Survey, nodes: Mapping[str, Sequence[str]]) -> None:
+        self.survey = survey
+        self.nodes = nodes
+        self.directory = NodeDirectory(nodes, survey)
+        self.namer = RowNamer(survey, self.directory)
+        self.narrower = Narrower(survey, self.directory)
+
+    def sampling(self, source: Source, reading: Reading) -> Sampling:
+        if source.interval_seconds:
+            return Sampling(source.interval_seconds, reading)
+        interval = self.survey.interval_of(source.exporter)
+        return Sampling(interval, reading, _SLACK.get(source.exporter, USUAL_SLACK))
+
+    def interval_of(self, signal: Signal) -> float:
+        """Return the longest interval among the sources that the site has."""
+        present = [each for each in signal.all_sources if each.metric in self.survey.names]
+        seconds = (self.sampling(each, signal.reading).interval_seconds for each in present)
+        return max(seconds, default=BASE_STEP)
+
+
+# A site has learnt thousands of rows by the end of one signal, so it lives as long as its survey.
+_sites: WeakKeyDictionary[Survey, Site] = WeakKeyDictionary()
+
+
+class Fetcher:
+    """Reads one cluster's Prometheus as of one moment."""
+
+    def __init__(self, prometheus: Prometheus, now: float | None = None) -> None:
+        self.prometheus = prometheus
+        self.now = time.time() if now is None else now
+        self._answers: dict[tuple[str, float, float], Samples] = {}
+
+    @cached_property
+    def nodes(self) -> dict[str, list[str]]:
+        return known_nodes(self.prometheus.cluster)
+
+    def site(self, window: Window) -> Site:
+        found = survey(self.prometheus, min(window.opens, self.now), min(window.last, self.now))
+        site = _sites.get(found)
+        if site is None or (site.nodes is not self.nodes and site.nodes != self.nodes):
+            # A site must not keep its key alive.
+            site = _sites[found] = Site(Survey(found.findings, found.dialect), self.nodes)
+        return site
+
+    def frame(
+        self, signal: Signal, window: Window, scope: Scope, site: Site | None = None
+    ) -> Frame:
+        """Return a row for each device and owner. It may hold more than the scope."""
+        past = window.clip(window.first, self.now)
+        if not past.count:
+            return Frame.empty(window)
+        site = site or self.site(past)
+        if not site.survey.exports(signal):
+            return Frame.empty(window)
+        pieces = past.split(self.columns_per_query(signal, window.step, scope, site))
+        return join([self._piece(signal, piece, scope, site) for piece in pieces], window)
+
+    def columns_per_query(self, signal: Signal, step: int, scope: Scope, site: Site) -> int:
+        per_column = self.samples_per_second(signal, scope, site, step) * step
+        by_points = MAX_POINTS // 2 if any(each.reduce for each in signal.all_sources) else math.inf
+        return max(int(min(SAMPLES_PER_QUERY / per_column, SECONDS_PER_QUERY / step, by_points)), 1)
+
+    def samples_per_second(self, signal: Signal, scope: Scope, site: Site, step: int) -> float:
+        """Estimate what a fetch costs: its samples, or its cells where those are more."""
+        nodes = max(len(self.nodes), 1) if scope.nodes is None else max(len(scope.nodes), 1)
+        agents = {labels.get("node") for labels in site.survey.series_of(Exporter.AGENT)}
+        rate = nodes / step
+        for source in signal.all_sources:
+            if source.metric in site.survey.names:
+                reporting = min(nodes, len(agents)) if source.exporter is Exporter.AGENT else nodes
+                rate = max(rate, reporting / site.sampling(source, signal.reading).interval_seconds)
+        return rate * USUAL_DEVICES_PER_NODE
+
+    def holds_samples_at(self, moment: float) -> bool:
+        """Tell whether Prometheus has, or still has, any exporter's samples from about then."""
+        site = self.site(Window.covering(moment, moment))
+        for exporter in (Exporter.DCGM, Exporter.NODE, Exporter.CADVISOR, Exporter.AGENT):
+            for labels in site.survey.series_of(exporter)[:1]:
+                seconds = math.ceil(max(2 * site.survey.interval_of(exporter), 2 * BASE_STEP))
+                probe = selector(labels["__name__"], site.survey.dialect.extra_matchers)
+                query = f"count(last_over_time({probe}[{seconds}s]))"
+                if len(self.prometheus.instant(query, moment + seconds / 2)):
+                    return True
+        return False
+
+    def _piece(self, signal: Signal, window: Window, scope: Scope, site: Site) -> Frame:
+        try:
+            if signal.formula:
+                return self._derive(signal, window, scope, site)
+            answers = [
+                self._ask(sources, matchers, signal.reading, window, site)
+                for sources, matchers in self._queries(signal, scope, site)
+            ]
+            return build(signal, answers, window, site.namer, self.now)
+        except QueryTooLargeError:
+            if window.count == 1:
+                raise
+        halves = window.split(math.ceil(window.count / 2))
+        return join([self._piece(signal, half, scope, site) for half in halves], window)
+
+    def _derive(self, signal: Signal, window: Window, scope: Scope, site: Site) -> Frame:
+        formula = signal.formula
+        assert formula is not None
+        first = self._piece(formula.inputs[0], window, scope, site)
+        if formula.needs_value is not None:
+            concerned = np.flatnonzero((first.values == formula.needs_value).any(axis=1))
+            if not len(concerned):
+                return Frame.empty(window)
+            if all(nodes := frozenset(first.rows[number].node for number in concerned)):
+                scope = Scope(nodes)
+        longer = Window.covering(window.first - formula.lookback_seconds, window.last, window.step)
+        inputs = [
+            first
+            if (each, longer) == (formula.inputs[0], window)
+            else self._piece(each, longer, scope, site)
+            for each in formula.inputs
+        ]
+        frame = formula.compute(*inputs).columns(window)
+        if signal.sparse:
+            frame = frame.take(np.flatnonzero((frame.values > 0).any(axis=1)).tolist())
+        return frame
+
+    def _queries(
+        self, signal: Signal, scope: Scope, site: Site
+    ) -> list[tuple[tuple[Source, ...], tuple[Matcher, ...]]]:
+        """Ask for sources together where only their names differ."""
+        plans = []
+        for source in signal.sources:
+            if source.metric in site.survey.names:
+                matchers = site.narrower.matchers(source, signal.per, scope)
+                if matchers is not None:
+                    alone = source.reduce or self.prometheus.connection.one_metric_per_query
+                    how = (source.exporter, source.interval_seconds, source.metric if alone else "")
+                    plans.append((source, (how, matchers)))
+        return [
+            (tuple(plans[number][0] for number in numbers), matchers)
+            for (_, matchers), numbers in merge.group([key for _, key in plans]).items()
+        ]
+
+    def _ask(
+        self,
+        sources: tuple[Source, ...],
+        matchers: tuple[Matcher, ...],
+        reading: Reading,
+        window: Window,
+        site: Site,
+    ) -> Fetched:
+        sampling = site.sampling(sources[0], reading)
+        series = selector([source.metric for source in sources], matchers)
+        if sources[0].reduce:
+            step = min(window.step, BASE_STEP)
+            samples = self._reduced(sources[0], series, sampling, window.at_step(step))
+            return Fetched(samples, sources, Sampling(step, slack=1))
+        start, end = sampling.span_needed(window)
+        key = (series, start, min(end, self.now))
+        if key not in self._answers:
+            # Neighbouring signals often share a metric; older answers would only take memory.
+            self._answers = dict(list(self._answers.items())[-2:])
+            self._answers[key] = self.prometheus.raw(*key)
+        return Fetched(self._answers[key], sources, sampling)
+
+    def _reduced(self, source: Source, series: str, sampling: Sampling, window: Window) -> Samples:
+        seconds = math.ceil(sampling.reach_seconds)
+        each = f"last_over_time({series}[{seconds}s])"
+        if sampling.reading is Reading.RATE:
+            interval = sampling.interval_seconds
+            seconds = math.ceil(max(window.step + interval, seconds + interval))
+            each = f"{'rate' if 2 * interval <= window.step else 'irate'}({series}[{seconds}s])"
+        query = f"{source.reduce} without({','.join(source.reduced_labels)})({each})"
+        samples = self.prometheus.range(query, window.first, window.last, window.step)
+        # The newest column is evaluated ahead of time, but its samples are from before now.
+        return replace(
+            samples,
+            times=np.minimum(samples.times, max(self.now, window.last - window.step + 0.001)),
+        )

@@ -1,0 +1,111 @@
+"""Narrowing a query to some nodes and pods. This only saves work: attribution decides ownership."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from monitoring.catalogue.types import Exporter, Per, Source
+from monitoring.prometheus.promql import Matcher, escape_regex, one_of
+from monitoring.prometheus.survey import Survey
+from monitoring.series.build import normal_uuid
+from monitoring.series.nodes import NodeDirectory
+
+# With so few targets, fetching all of them is cheap and finds even those that the survey missed.
+FEW_TARGETS = 8
+MOST_LISTED = 256
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a reader cares about. `nodes` of None means the whole cluster."""
+
+    nodes: frozenset[str] | None = None
+    workloads: frozenset[str] = frozenset()
+    uuids: frozenset[str] = frozenset()
+    # With no workloads named: the namespaces whose pods matter. None means all.
+    namespaces: frozenset[str] | None = None
+
+    def named(self, kind: str) -> list[str]:
+        return [each.split(":")[1] for each in self.workloads if each.startswith(f"{kind}:")]
+
+    @cached_property
+    def pods(self) -> list[tuple[str, str]]:
+        parts = (each.partition("/") for each in self.workloads if ":" not in each)
+        return [(namespace, pod) for namespace, _, pod in parts]
+
+
+class Narrower:
+    """Turns a scope into matchers, for the targets that a survey found."""
+
+    def __init__(self, survey: Survey, directory: NodeDirectory) -> None:
+        self.survey = survey
+        self.directory = directory
+        self._targets: dict[Exporter, dict[str, set[str]]] = {}
+
+    def matchers(self, source: Source, per: Per, scope: Scope) -> tuple[Matcher, ...] | None:
+        """Return None where nothing of this source can be in scope."""
+        own = self._pods(source, scope) if per is Per.POD else self._nodes(source.exporter, scope)
+        return None if own is None else (*source.match, *own, *self.survey.dialect.extra_matchers)
+
+    def instances(self, exporter: Exporter, scope: Scope) -> set[str]:
+        """Return the targets of dcgm-exporter or node_exporter that speak for the scope."""
+        targets = self._targets_of(exporter)
+        keys = (*(scope.nodes or ()), *scope.workloads, *scope.uuids)
+        return {instance for key in keys for instance in targets.get(key, ())}
+
+    def _targets_of(self, exporter: Exporter) -> dict[str, set[str]]:
+        """Map each node, workload and GPU to its `instance`s. The key "" has all of them."""
+        if exporter not in self._targets:
+            found = defaultdict(set)
+            for labels in self.survey.series_of(exporter):
+                keys = ["", self.directory.node_of(labels)]
+                if exporter is Exporter.DCGM:
+                    uuid = normal_uuid(labels.get("UUID") or labels.get("uuid", ""))
+                    keys += [self.survey.workloads.workload_of(labels), uuid]
+                for key in keys:
+                    found[key].add(labels.get("instance", ""))
+            self._targets[exporter] = dict(found)
+        return self._targets[exporter]
+
+    def _nodes(self, exporter: Exporter, scope: Scope) -> tuple[Matcher, ...] | None:
+        if scope.nodes is None or exporter is Exporter.KUBE:
+            return ()
+        if exporter is Exporter.AGENT:
+            if len(scope.nodes) > MOST_LISTED:
+                return ()
+            short = sorted({escape_regex(name.partition(".")[0]) for name in scope.nodes})
+            return (Matcher("node", "=~", rf"(?i)({'|'.join(short)})(\..*)?"),) if short else None
+        everything = self._targets_of(exporter).get("", set())
+        wanted = self.instances(exporter, scope)
+        if len(everything) <= FEW_TARGETS or len(wanted) > 0.8 * len(everything):
+            return ()
+        return (one_of("instance", wanted),) if wanted else None
+
+    def _pods(self, source: Source, scope: Scope) -> tuple[Matcher, ...] | None:
+        everything = not scope.workloads
+        if source.exporter is Exporter.WRAPPER:
+            return () if everything else _listed("trainvitals_task", scope.named("task"))
+        if source.exporter is Exporter.CGROUP:
+            jobs = scope.named("slurm")
+            if source.job_label == "cgroup" and not everything:
+                jobs = [name for (_, name), job in self.survey.cgroup_jobs.items() if job in jobs]
+            return () if everything else _listed(source.job_label, jobs)
+        namespace, pod = "namespace", "pod"
+        if source.exporter is Exporter.KUBE:
+            namespace, pod = self.survey.kube_label(namespace), self.survey.kube_label(pod)
+        if everything:
+            named = (Matcher(pod, "!=", ""),)
+            if scope.namespaces is None:
+                return named
+            return (*named, one_of(namespace, scope.namespaces)) if scope.namespaces else None
+        pods = _listed(pod, [name for _, name in scope.pods])
+        namespaces = {name for name, _ in scope.pods}
+        if pods is None or "" in namespaces:
+            return pods
+        return (one_of(namespace, namespaces), *pods)
+
+
+def _listed(label: str, values: list[str]) -> tuple[Matcher, ...] | None:
+    if not values:
+        return None
+    return (one_of(label, values),) if len(values) <= MOST_LISTED else (Matcher(label, "!=", ""),)

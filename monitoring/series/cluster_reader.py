@@ -1,0 +1,151 @@
+"""Reads a cluster's signals: from recent tiles where it can, else from Prometheus."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from monitoring import cache
+from monitoring.catalogue.anomalies import GPU_LOST
+from monitoring.catalogue.types import Per, Signal
+from monitoring.prometheus.client import Prometheus
+from monitoring.prometheus.fetch import Fetcher
+from monitoring.prometheus.scope import Scope
+from monitoring.series import codec, merge, recent
+from monitoring.series.attribute import by_device
+from monitoring.series.frame import BASE_STEP, Frame, Window, coarsen, join
+from tasks.models import Cluster
+
+# Given what is stored, says which part of it to ask Prometheus about again.
+Doubts = Callable[[Frame], tuple[Scope, Window] | None]
+
+SPARSE_SHARED_SECONDS = 10
+
+
+def fine_window(window: Window) -> Window:
+    """Return the window at the step at which it is fetched and attributed."""
+    return window if window.step % BASE_STEP else window.at_step(BASE_STEP)
+
+
+class ClusterReader:
+    """Reads a whole cluster, or some nodes of it, as of one moment."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        nodes: Iterable[str] | None = None,
+        *,
+        background: bool = False,
+        now: float | None = None,
+        use_tiles: bool = True,
+    ) -> None:
+        self.cluster = cluster
+        self.prometheus = Prometheus(cluster, background=background)
+        self.fetcher = Fetcher(self.prometheus, now)
+        self.now = self.fetcher.now
+        self.scope = Scope(None if nodes is None else frozenset(nodes))
+        self.use_tiles = use_tiles
+        self._lost: dict[tuple[Scope, Window], Frame] = {}
+
+    def frame(self, signal: Signal, window: Window) -> Frame:
+        """Return a row for each device (or pod, as `Row.workload`) on known nodes, at any step."""
+        nodes = self.scope.nodes
+        pieces = []
+        for piece in self.pieces(signal, window, self.scope):
+            frame = self.owners(signal, fine_window(piece), self.scope)
+            if signal.per is not Per.POD:
+                frame = by_device(
+                    frame.where(lambda row: row.node in nodes if nodes else bool(row.node))
+                )
+            pieces.append(coarsen(replace(frame, age=None), window.step, signal.summary))
+        return join(pieces, window)
+
+    def pieces(self, signal: Signal, window: Window, scope: Scope) -> list[Window]:
+        """Split a window so that each piece's samples fit in memory with ease."""
+        window = window.clip(window.first, self.now)
+        fine = fine_window(window)
+        if fine.step == BASE_STEP and fine.opens >= self.now - recent.KEPT_SECONDS:
+            return [window] if window.count else []
+        columns = self.fetcher.columns_per_query(signal, fine.step, scope, self.fetcher.site(fine))
+        return window.split(max(columns * fine.step // window.step, 1))
+
+    def owners(
+        self, signal: Signal, window: Window, scope: Scope, doubts: Doubts | None = None
+    ) -> Frame:
+        """Return a row for each device and owner, with a lost GPU's frozen readings blanked."""
+        frame, stored = self._read(signal, window, scope)
+        again = doubts(frame) if doubts and stored else None
+        if again:
+            frame = self._overlay(frame, signal, *again)
+        if not (signal.freezes and frame.rows):
+            return frame
+        if (scope, window) not in self._lost:
+            self._lost = {(scope, window): self._read(GPU_LOST, window, scope)[0]}
+        lost = self._lost[scope, window]
+        return without_lost(frame, self._overlay(lost, GPU_LOST, *again) if again else lost)
+
+    def _read(self, signal: Signal, window: Window, scope: Scope) -> tuple[Frame, bool]:
+        parts, missing = [], [window]
+        if self.use_tiles and window.step == BASE_STEP:
+            parts, missing = recent.read(self.prometheus.key, signal.id, window, self.now)
+            parts = [self._in_scope(part, scope) for part in parts]
+        fetched = [self._fetch(signal, each, scope) for each in missing]
+        return join([*parts, *fetched], window), bool(parts)
+
+    def _fetch(self, signal: Signal, window: Window, scope: Scope) -> Frame:
+        if not (signal.sparse and self.use_tiles):
+            return self.fetcher.frame(signal, window, scope)
+
+        # Every GPU chart needs these, and they are costly to find but tiny to keep.
+        def fetch() -> tuple[bytes, float]:
+            frame = self.fetcher.frame(signal, window, scope)
+            return codec.encode(frame), 0 if self.prometheus.warnings else SPARSE_SHARED_SECONDS
+
+        named = (sorted(scope.nodes or ()), sorted(scope.workloads), sorted(scope.uuids), window)
+        key = f"sparse:{self.prometheus.key}:{signal.id}:{hashlib.sha256(repr(named).encode()).hexdigest()}"
+        return codec.decode(cache.shared(key, fetch, self.prometheus.timeout_seconds))
+
+    def _in_scope(self, tile: Frame, scope: Scope) -> Frame:
+        """Drop other nodes' rows early, and name the nodes that became known since the sweep."""
+        if any(row.origin for row in tile.rows):
+            directory = self.fetcher.site(tile.window).directory
+            homes = {
+                origin: directory.resolve(origin) for origin in tile.index_by("origin") if origin
+            }
+            if any(homes.values()):
+                rows = [
+                    row._replace(node=homes[row.origin], origin=())
+                    if homes.get(row.origin)
+                    else row
+                    for row in tile.rows
+                ]
+                tile = merge.by_row(tile, rows)
+        if scope.nodes is None or 16 * len(scope.nodes) > len(tile.rows):
+            return tile
+        nodes, workloads, uuids = scope.nodes, scope.workloads, scope.uuids
+        return tile.where(
+            lambda row: (
+                row.node in nodes
+                or row.workload in workloads
+                or row.uuid in uuids
+                or bool(row.origin)
+            )
+        )
+
+    def _overlay(self, frame: Frame, signal: Signal, scope: Scope, window: Window) -> Frame:
+        fresh = self._fetch(signal, window, scope)
+        return join([frame, fresh], frame.window) if fresh.has_data else frame
+
+
+def without_lost(frame: Frame, lost: Frame) -> Frame:
+    if not lost.rows:
+        return frame
+    mask = np.zeros(frame.values.shape, bool)
+    on_node = frame.index_by("node")
+    for card, is_lost in zip(lost.rows, lost.values > 0, strict=True):
+        for number in on_node.get(card.node, ()):
+            row = frame.rows[number]
+            if (row.gpu, row.uuid, row.origin) == (card.gpu, card.uuid, card.origin):
+                mask[number] |= is_lost
+    return frame.without(mask)

@@ -1,0 +1,172 @@
+"""Where and when a task's pods ran, in the form that attribution needs."""
+
+import hashlib
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import NamedTuple
+
+from monitoring.prometheus.dialect import pod_workload, slurm_workload, wrapper_workload
+from monitoring.prometheus.scope import Scope
+from monitoring.series.build import normal_uuid
+from monitoring.series.frame import Row
+from tasks.models import Pod, Task
+
+Span = tuple[float, float]  # Both ends count. An open end is infinite.
+
+_ID_BATCH = 900  # SQLite limits a query's parameters.
+
+
+class GpuName(NamedTuple):
+    """One entry of `Pod.gpus`."""
+
+    by: str  # The field of `Row` to compare: "gpu", "uuid" or "minor".
+    card: str
+    mig: str
+
+    @classmethod
+    def parse(cls, text: str) -> "GpuName":
+        card, _, mig = text.partition("/")
+        if card.startswith("minor:"):
+            return cls("minor", card.removeprefix("minor:"), mig)
+        return cls("gpu", card, mig) if card.isdigit() else cls("uuid", normal_uuid(card), mig)
+
+    def matches(self, row: Row) -> bool:
+        if self.mig and row.mig and self.mig != row.mig:
+            return False
+        if self.by == "uuid":
+            return row.uuid == self.card
+        # Where the exporter gives no minor number, the index has to stand in for it.
+        return (row.minor if self.by == "minor" and row.minor else row.gpu) == self.card
+
+
+class Placement(NamedTuple):
+    pod: str
+    node: str  # Blank if unknown.
+    start: float
+    end: float
+    gpus: tuple[GpuName, ...]
+    gpu_count: int | None
+    workloads: tuple[str, ...]  # What exporters may call this pod.
+
+    @property
+    def declared_gpus(self) -> int:
+        return len(self.gpus) or self.gpu_count or 0
+
+
+class Placements:
+    """The started attempts of one task, or of some of its pods."""
+
+    def __init__(self, placements: Iterable[Placement]) -> None:
+        self.all = tuple(placements)
+
+    @classmethod
+    def of(cls, task: Task) -> "Placements":
+        return cls.of_each([task])[task.pk]
+
+    @classmethod
+    def of_each(cls, tasks: Sequence[Task]) -> dict[int, "Placements"]:
+        by_id = {task.pk: task for task in tasks}
+        found: dict[int, list[Placement]] = {task_id: [] for task_id in by_id}
+        ids = list(by_id)
+        for first in range(0, len(ids), _ID_BATCH):
+            pods = Pod.objects.filter(task_id__in=ids[first : first + _ID_BATCH])
+            fields = (
+                "task_id",
+                "name",
+                "node__name",
+                "started_at",
+                "ended_at",
+                "gpus",
+                "gpu_count",
+            )
+            for task_id, *pod in pods.exclude(started_at=None).values_list(*fields):
+                found[task_id].append(_placement(by_id[task_id], *pod))
+        return {task_id: cls(placements) for task_id, placements in found.items()}
+
+    def __bool__(self) -> bool:
+        return bool(self.all)
+
+    def narrow(self, *, pod: str = "", node: str = "") -> "Placements":
+        return Placements(p for p in self.all if pod in ("", p.pod) and node in ("", p.node))
+
+    def during(self, start: float, end: float) -> "Placements":
+        overlapping = [each for each in self.all if each.start <= end and each.end >= start]
+        return self if len(overlapping) == len(self.all) else Placements(overlapping)
+
+    @cached_property
+    def life(self) -> Span:
+        return min(each.start for each in self.all), max(each.end for each in self.all)
+
+    @cached_property
+    def by_node(self) -> dict[str, list[Placement]]:
+        found = defaultdict(list)
+        for each in self.all:
+            if each.node:
+                found[each.node].append(each)
+        return dict(found)
+
+    @cached_property
+    def by_workload(self) -> dict[str, list[Placement]]:
+        found = defaultdict(list)
+        for each in self.all:
+            for workload in each.workloads:
+                found[workload].append(each)
+        return dict(found)
+
+    @cached_property
+    def by_uuid(self) -> dict[str, list[Placement]]:
+        found = defaultdict(list)
+        for each in self.all:
+            for uuid in {name.card for name in each.gpus if name.by == "uuid"}:
+                found[uuid].append(each)
+        return dict(found)
+
+    @cached_property
+    def scope(self) -> Scope:
+        return Scope(frozenset(self.by_node), frozenset(self.by_workload), frozenset(self.by_uuid))
+
+    @cached_property
+    def size(self) -> int:
+        """Roughly how many GPUs, for deciding what is worth caching or splitting."""
+        return sum({each.pod: each.declared_gpus or 1 for each in self.all}.values())
+
+    def fingerprint(self, start: float, end: float) -> str:
+        """Identify the placements as far as they touch a span: ending a pod changes no past."""
+        clipped = sorted(
+            repr(each._replace(start=float(max(each.start, start)), end=float(min(each.end, end))))
+            for each in self.during(start, end).all
+        )
+        return hashlib.sha256("".join(clipped).encode()).hexdigest()[:20]
+
+
+def union_scope(many: Iterable[Placements]) -> Scope:
+    return Placements(each for placements in many for each in placements.all).scope
+
+
+def _placement(
+    task: Task,
+    name: str,
+    node: str | None,
+    started_at: datetime,
+    ended_at: datetime | None,
+    gpus: list[str],
+    gpu_count: int | None,
+) -> Placement:
+    ended_at = ended_at or task.ended_at
+    scheduled = (
+        slurm_workload(task.slurm_job_id)
+        if task.slurm_job_id
+        else pod_workload(task.namespace, name)
+    )
+    return Placement(
+        name,
+        node or "",
+        started_at.timestamp(),
+        ended_at.timestamp() if ended_at else math.inf,
+        tuple(GpuName.parse(str(text)) for text in gpus),
+        gpu_count,
+        (scheduled, wrapper_workload(task.pk, name)),
+    )
