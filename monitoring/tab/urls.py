@@ -1,3 +1,8 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from monitoring.tab import views
+
+urlpatterns = [
+    path("tasks/<int:pk>/monitoring/", views.monitoring_tab),
+    path("tasks/<int:pk>/monitoring/places/", views.picker_places),
+]
