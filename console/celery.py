@@ -1,16 +1,45 @@
 """The Celery application. Its functions are in each package's `background.py`."""
 
+import logging
 import os
+import time
+from datetime import UTC, datetime
 from typing import Any
 
-from celery import Celery, signals
+from celery import Celery, Task, signals
 from django.conf import settings
+from kombu.exceptions import OperationalError
+from redis import RedisError
 
+from console.operations import meters
 from tasks.scheduling import SCHEDULE
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "console.settings")
 
-app = Celery("trainvitals")
+logger = logging.getLogger(__name__)
+LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
+
+
+class BackgroundFunction(Task):
+    def apply_async(self, *args: Any, **kwargs: Any) -> Any:
+        """Drop a message that Redis cannot take: the database says what is still to be done."""
+        try:
+            return super().apply_async(*args, **kwargs)
+        except (OperationalError, RedisError) as error:
+            logger.warning("Could not queue %s: %s", self.name, error)
+            return None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        started, outcome = time.monotonic(), "failed"
+        try:
+            result = self.run(*args, **kwargs)
+            outcome = "succeeded"
+            return result
+        finally:
+            meters.background_run(self.name, outcome, time.monotonic() - started)
+
+
+app = Celery("trainvitals", task_cls=BackgroundFunction)
 # The current application is per thread; other threads fall back on the default one.
 app.set_default()
 app.config_from_object("django.conf:settings", namespace="CELERY")
@@ -23,7 +52,10 @@ app.autodiscover_tasks(
 @signals.beat_init.connect
 def _load_schedule(sender: Any, **_: Any) -> None:
     app.loader.import_default_modules()
-    sender.scheduler.merge_inplace(SCHEDULE)
+    # Beat keeps no state. All is due at its start, or restarts could put off a daily run for ever.
+    sender.scheduler.merge_inplace(
+        {name: entry | {"last_run_at": LONG_AGO} for name, entry in SCHEDULE.items()}
+    )
 
 
 @signals.setup_logging.connect

@@ -1,5 +1,6 @@
 """The `trainvitals` command. It imports little, so that `sync --slurm` needs no Django set-up."""
 
+import contextlib
 import os
 import sys
 from importlib import import_module, metadata
@@ -16,7 +17,7 @@ usage: trainvitals COMMAND [options] [--data-dir D]
 On one machine:
   demo          Everything, with a simulated cluster
   up            The console on your own data: up [--prometheus URL] [--port 8000]
-  link          Print a fresh link that signs you in once
+  sign-in       Print a fresh link that signs you in once
 
 Every day:
   sync          Find tasks once, history included; with --slurm, report from a login node
@@ -42,7 +43,8 @@ PROGRAMS = {
     "beat": "console.operations.processes:beat",
 }
 CREATE_DATA = ("migrate", "restore")
-NEED_DATA = ("sync", "doctor", "grafana", "backup", "rotate_key", "link", "createsuperuser")
+READ_HISTORY = ("sync", "grafana")
+NEED_DATA = ("sync", "doctor", "grafana", "backup", "rotate_key", "sign_in", "createsuperuser")
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -104,13 +106,16 @@ def _manage(command: str, options: list[str]) -> int:
                 f"give --data-dir. The demo's is {default_folder('demo')}."
             )
 
-    import django
     from django.core.management import execute_from_command_line
     from django.db import OperationalError
 
-    django.setup()  # Django's own runner would hide a mistake in the settings.
+    from console.local.launch import borrowed_prometheus
+    from console.operations.checks import set_up_django
+
+    set_up_django(serving=False)  # Django's own runner would hide a mistake in the settings.
     try:
-        execute_from_command_line(["trainvitals", command, *options])
+        with borrowed_prometheus(folder) if command in READ_HISTORY else contextlib.nullcontext():
+            execute_from_command_line(["trainvitals", command, *options])
     except OperationalError as error:
         raise StartError(f"The database cannot be used: {error}") from None
     return 0

@@ -21,3 +21,8 @@ urlpatterns = [
         "jobs",
     )
 ]
+
+handler400 = "console.pages.errors.bad_request"
+handler403 = "console.pages.errors.forbidden"
+handler404 = "console.pages.errors.not_found"
+handler500 = "console.pages.errors.server_error"

@@ -31,6 +31,7 @@ class Child:
     ready: Callable[[], bool] | None = None
     user: str | None = None
     stop_signal: signal.Signals = signal.SIGTERM
+    stops_last: bool = False
     process: subprocess.Popen[bytes] | None = field(default=None, init=False)
 
     def start(self) -> None:
@@ -88,10 +89,13 @@ class Child:
             self.process.wait()
             self.process = None
 
+    @property
+    def cause_of_death(self) -> str:
+        code = self.process.returncode if self.process else 0
+        return f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+
     def obituary(self) -> str:
-        code = (self.process and self.process.returncode) or 0
-        how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
-        return f"{self.name} {how}. {self.tail()}"
+        return f"{self.name} {self.cause_of_death}. {self.tail()}"
 
     def tail(self, lines: int = 15) -> str:
         with self.log.open("rb") as log:

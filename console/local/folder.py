@@ -27,11 +27,16 @@ class DataFolder:
     def database(self) -> Path:
         return self.path / "trainvitals.sqlite3"
 
+    def log(self, name: str) -> Path:
+        return self.path / "logs" / f"{name}.log"
+
     def create(self) -> None:
-        """Make the folder, for its owner alone."""
+        """Make the folder. It, and all that this process writes, is for its owner alone."""
+        os.umask(0o077)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            if self.path.stat().st_uid == os.geteuid():
+            # A folder that already holds other things is not ours to close.
+            if self.path.stat().st_uid == os.geteuid() and not any(self.path.iterdir()):
                 self.path.chmod(0o700)
             (self.path / "logs").mkdir(exist_ok=True)
         except OSError as error:

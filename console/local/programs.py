@@ -52,8 +52,11 @@ def conda_prefix(name: str, *specs: str, say: Callable[[str], None] = lambda _: 
 
 
 def cached(name: str, recipe: str, fill: Callable[[Path], None]) -> Path:
-    """Have `fill` make a cache folder once for each recipe, however many processes ask."""
-    folder = cache_folder() / name
+    return fill_once(cache_folder() / name, recipe, fill)
+
+
+def fill_once(folder: Path, recipe: str, fill: Callable[[Path], None]) -> Path:
+    """Have `fill` make a folder once for each recipe, however many processes ask."""
     receipt = folder / ".complete"
     with _locked(folder.with_name(f"{folder.name}.lock")):
         if not (receipt.is_file() and receipt.read_text() == recipe):
@@ -71,10 +74,7 @@ def _locked(path: Path) -> Iterator[None]:
         path.parent.mkdir(parents=True, exist_ok=True)
         file = path.open("a")
     except OSError as error:
-        raise StartError(
-            f"Cannot write to the cache folder {path.parent}: {error.strerror}. "
-            "Set XDG_CACHE_HOME to a folder of yours."
-        ) from None
+        raise StartError(f"Cannot write to {path.parent}: {error.strerror}.") from None
     with file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield

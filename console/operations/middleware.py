@@ -1,8 +1,29 @@
+"""The outermost layer: probes, one log line and one count per request, and a lost database."""
+
+import logging
+import sys
+import time
 from collections.abc import Callable
 
-from django.http import HttpRequest, HttpResponseBase, JsonResponse
+from django.core.signals import got_request_exception
+from django.db import InterfaceError, OperationalError
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
+from django.utils.encoding import escape_uri_path
 
+from console.operations import meters
 from console.operations.health import readiness
+
+logger = logging.getLogger("console.requests")
+
+RETRY_AFTER_SECONDS = 5
+DATABASE_AWAY = "The console's database is not answering. Try again in a few seconds."
+# Every agent asks these every few seconds.
+QUIET_PATHS = ("/agent/v1/", "/api/v1/discovery/", "/metrics")
+_PAGE = f"""<!doctype html><html lang="en"><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark"><title>Unavailable · Trainvitals</title>
+<main style="font: 1rem/1.5 system-ui; max-width: 32rem; margin: 20vh auto; padding: 1rem">
+<h1>Unavailable for a moment</h1><p>{DATABASE_AWAY}</p></main></html>"""
 
 
 class OperationsMiddleware:
@@ -10,9 +31,48 @@ class OperationsMiddleware:
         self.get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponseBase:
+        # Probes come by IP address and without TLS, so they go ahead of the checks of both.
         if request.path == "/healthz":
             return JsonResponse({"status": "ok"})
         if request.path == "/readyz":
             found = readiness()
             return JsonResponse(found, status=200 if all(found.values()) else 503)
-        return self.get_response(request)
+        started = time.monotonic()
+        response = self.get_response(request)
+        if response.status_code == 500 and getattr(request, "lost_database", False):
+            response = _unavailable(request)
+        _record(request, response.status_code, time.monotonic() - started)
+        return response
+
+
+def note_lost_database(request: HttpRequest | None = None, **_: object) -> None:
+    """Receives `got_request_exception`, which other middleware's errors reach too."""
+    if request and isinstance(sys.exception(), OperationalError | InterfaceError):
+        request.lost_database = True  # type: ignore[attr-defined]
+
+
+got_request_exception.connect(note_lost_database)
+
+
+def _unavailable(request: HttpRequest) -> HttpResponse:
+    headers = {"Retry-After": str(RETRY_AFTER_SECONDS), "Cache-Control": "no-store"}
+    if request.path.startswith(("/api/", "/agent/")):
+        return JsonResponse({"detail": DATABASE_AWAY}, status=503, headers=headers)
+    return HttpResponse(_PAGE, status=503, headers=headers)
+
+
+def _record(request: HttpRequest, status: int, seconds: float) -> None:
+    # The route and not the path, so that the number of series is bounded.
+    route = f"/{request.resolver_match.route}" if request.resolver_match else "none"
+    meters.request(route, status, seconds)
+    quiet = status < 400 and request.path.startswith(QUIET_PATHS)
+    # Without the query, where sign-in links keep their secret.
+    path = escape_uri_path(request.path)
+    fields = {
+        "method": request.method,
+        "path": path,
+        "status": status,
+        "seconds": round(seconds, 3),
+    }
+    level = logging.DEBUG if quiet else logging.INFO
+    logger.log(level, "%s %s %d", request.method, path, status, extra=fields)

@@ -10,6 +10,7 @@ from console import conf
 from console.local.folder import DataFolder
 from console.operations.logs import logging_settings
 from tasks.environment import words
+from tasks.scheduling import DEFAULT_QUEUE
 
 DATA_DIR = conf.DATA_DIR.value
 _folder = DataFolder(DATA_DIR)
@@ -76,7 +77,13 @@ CELERY_BROKER_URL = (
 )
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
-CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_connect_timeout": 2, "socket_keepalive": True}
+CELERY_BROKER_TRANSPORT_OPTIONS = {
+    "socket_connect_timeout": 2,
+    "socket_keepalive": True,
+    "max_retries": 0,
+}
+CELERY_TASK_PUBLISH_RETRY_POLICY = {"max_retries": 1, "interval_start": 0}
+CELERY_TASK_DEFAULT_QUEUE = DEFAULT_QUEUE
 CELERY_TASK_IGNORE_RESULT = True
 # A process takes a message only when it is free, so nothing queues behind a long one.
 CELERY_WORKER_PREFETCH_MULTIPLIER = 1
@@ -104,4 +111,3 @@ STORAGES = {
     "default": _archive,
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
 }
-WHITENOISE_USE_FINDERS = True

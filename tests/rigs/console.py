@@ -127,7 +127,7 @@ class Console(Server):
             page.context.add_cookies(self._cookies)
             return page
         page.goto(self.sign_in_link)
-        if "/sign-in/" in page.url:
+        if "/sign-in/" in page.url:  # The link asks first, so that a preview cannot use it up.
             page.locator("form [type=submit]").first.click()
             page.wait_for_url(lambda url: "/sign-in/" not in url)
         self._cookies = page.context.cookies()

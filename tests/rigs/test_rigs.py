@@ -24,7 +24,7 @@ def test_each_server_holds_its_history_and_later_writes(tmp_path, kind):
     "script", ["console.error('broken')", "fetch('http://elsewhere.invalid/').catch(() => {})"]
 )
 def test_a_page_that_errs_or_calls_out_fails_its_test(browser, script):
-    with pytest.raises(AssertionError, match="broken|another host"), watched_page(browser) as page:
+    with pytest.raises(AssertionError, match=r"broken|another host"), watched_page(browser) as page:
         page.evaluate(script)
 
 

@@ -1,0 +1,59 @@
+"""What a console needs in its database before anyone can use it."""
+
+from urllib.parse import unquote, urlsplit
+
+from django.contrib.auth.models import User
+from django.db import transaction
+
+from console.local.folder import DataFolder
+from tasks.models import Cluster, Token
+
+ADMIN = "admin"
+DEFAULT_CLUSTER = "default"
+DISCOVERY_TOKEN_FILE = "prometheus/discovery-token"
+
+
+@transaction.atomic
+def ensure_admin(folder: DataFolder) -> User | None:
+    """On first start, create the admin, without a password. A revoked token stays revoked."""
+    first = not User.objects.exists()
+    if first:
+        User.objects.create_superuser(ADMIN)
+    admin = User.objects.filter(is_superuser=True, is_active=True).order_by("pk").first()
+    if admin and (first or not folder.read("admin-token")):
+        folder.write("admin-token", Token.issue(name="admin-token", user=admin)[1])
+    return admin
+
+
+def point_default_cluster_at(url: str) -> Cluster:
+    cluster, _ = Cluster.objects.get_or_create(name=DEFAULT_CLUSTER)
+    parts = urlsplit(url)
+    bare = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl().rstrip("/")
+    if urlsplit(cluster.prometheus_url).netloc != urlsplit(bare).netloc:
+        # Credentials for one server are never sent to another.
+        cluster.prometheus_options, cluster.prometheus_secrets = {}, {}
+    cluster.prometheus_url = bare
+    if parts.username:
+        cluster.prometheus_options |= {"auth": "basic", "username": unquote(parts.username)}
+        cluster.prometheus_secrets |= {"password": unquote(parts.password or "")}
+    cluster.save()
+    return cluster
+
+
+def cluster_on_local_prometheus(folder: DataFolder) -> Cluster | None:
+    """The cluster that needs our Prometheus, unless each has been given another."""
+    if not Cluster.objects.exists():
+        return Cluster.objects.create(name=DEFAULT_CLUSTER)
+    earlier = folder.state.get("prometheus_url")
+    used = Cluster.objects.filter(prometheus_url=earlier).first() if earlier else None
+    return used or Cluster.objects.filter(name=DEFAULT_CLUSTER, prometheus_url="").first()
+
+
+def ensure_discovery_token(folder: DataFolder, cluster: Cluster) -> str:
+    """Return the path of the file that holds it."""
+    token = Token.find(folder.read(DISCOVERY_TOKEN_FILE))
+    if not token or token.cluster != cluster:
+        scope = Token.Scope.DISCOVERY
+        _, secret = Token.issue(name="Local Prometheus", scope=scope, cluster=cluster)
+        folder.write(DISCOVERY_TOKEN_FILE, secret)
+    return str(folder.path / DISCOVERY_TOKEN_FILE)

@@ -1,0 +1,59 @@
+"""A console on one machine, while it starts: what `demo` adds its simulator to."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from console.local.children import Child, claim_port
+from console.local.folder import DataFolder
+from console.local.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from tasks.models import Cluster
+
+# Without -P, a stray `tasks.py` in the working folder would hide our package of that name.
+TRAINVITALS = (sys.executable, "-P", "-m", "console")
+
+
+def say(text: str) -> None:
+    with contextlib.suppress(OSError):  # The terminal may be gone.
+        print(text, flush=True)
+
+
+@dataclass
+class Stack:
+    folder: DataFolder
+    supervisor: Supervisor
+    url: str
+    cluster: "Cluster"
+    admin_token: str
+    first_start: bool
+    scrape_jobs: list[dict[str, Any]] = field(default_factory=list)
+
+    say = staticmethod(say)
+    free_port = staticmethod(claim_port)
+
+    @property
+    def prometheus_url(self) -> str:
+        return self.cluster.prometheus_url
+
+    def scrape(self, job: dict[str, Any]) -> None:
+        """Add one of Prometheus's `scrape_configs`. Scraping begins once the console serves."""
+        self.scrape_jobs.append(job)
+
+    def start_child(
+        self,
+        name: str,
+        command: Sequence[str | Path],
+        env: Mapping[str, str] | None = None,
+        ready: Callable[[], bool] | None = None,
+    ) -> Child:
+        """Start a supervised program and, given `ready`, wait until that is true."""
+        environment = {**os.environ, "PYTHONUNBUFFERED": "1", "PYTHONSAFEPATH": "1", **(env or {})}
+        child = Child(name, command, self.folder.log(name), environment, ready=ready)
+        self.supervisor.start(child).wait_until_ready()
+        return child
