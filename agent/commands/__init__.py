@@ -1,0 +1,1 @@
+"""Runs the console's batch jobs on this node, each at most once."""

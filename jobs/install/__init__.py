@@ -1,0 +1,1 @@
+"""Getting the agent onto nodes: the one-line script, or Celery over SSH."""

@@ -1,0 +1,99 @@
+"""Plain Django views: a thousand agents call them all day, and need none of the API's layers."""
+
+import hashlib
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
+from uuid import UUID
+
+import msgspec
+from django.contrib.auth.decorators import login_not_required
+from django.http import HttpRequest, HttpResponse
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_POST
+
+from jobs import enrollment
+from jobs.models import Agent, EnrollmentToken
+from jobs.protocol import dispatch, messages
+from tasks.models import Token
+
+T = TypeVar("T")
+
+VERSION = 1
+# A megabyte of output, in which JSON may spell each byte with six.
+MAX_BODY_BYTES = 7 * 2**20
+
+
+class RefusedError(Exception):
+    def __init__(self, status: int, code: str, detail: str) -> None:
+        self.status = status
+        self.body = {"code": code, "detail": detail}
+
+
+def _endpoint(view: Callable[..., dict[str, Any]]) -> Callable[..., HttpResponse]:
+    @wraps(view)
+    def answer(request: HttpRequest, **arguments: Any) -> HttpResponse:
+        try:
+            status, body = 200, view(request, **arguments)
+        except RefusedError as refusal:
+            status, body = refusal.status, refusal.body
+        except dispatch.GoneError:
+            status, body = 409, {"code": "gone", "detail": "This work is not on offer."}
+        content = msgspec.json.encode({"protocol": VERSION, **body})
+        return HttpResponse(content, "application/json", status)
+
+    return login_not_required(csrf_exempt(require_POST(answer)))
+
+
+def _secret(request: HttpRequest) -> str:
+    return request.headers.get("Authorization", "").removeprefix("Bearer ").strip()
+
+
+def _agent(request: HttpRequest) -> Agent:
+    digest = hashlib.sha256(_secret(request).encode()).hexdigest()
+    try:
+        return Agent.objects.get(token__digest=digest, token__revoked_at=None)
+    except Agent.DoesNotExist:
+        detail = "This agent's credential is unknown or revoked. Give it a new enrolment token."
+        raise RefusedError(401, "unauthorized", detail) from None
+
+
+def _read(request: HttpRequest, kind: type[T]) -> T:
+    body = request.read(MAX_BODY_BYTES + 1)
+    if len(body) > MAX_BODY_BYTES:
+        raise RefusedError(413, "too-large", f"The body is over {MAX_BODY_BYTES:,} bytes.")
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise RefusedError(400, "invalid", str(error)) from None
+
+
+@_endpoint
+def enroll(request: HttpRequest) -> dict[str, Any]:
+    token = Token.find(_secret(request))
+    found = EnrollmentToken.objects.filter(token=token).first() if token else None
+    if found is None:
+        detail = "The enrolment token is unknown, expired or revoked."
+        raise RefusedError(401, "unauthorized", detail)
+    message = _read(request, messages.Enroll)
+    try:
+        agent = enrollment.enroll(found, message.node, message.digest, message.agent.fields())
+    except enrollment.EnrollmentError as error:
+        raise RefusedError(409, "not-enrolled", str(error)) from None
+    return {"node": agent.node.name, "cluster": agent.node.cluster.name}
+
+
+@_endpoint
+def poll(request: HttpRequest) -> dict[str, Any]:
+    return dispatch.poll(_agent(request), _read(request, messages.Poll))
+
+
+@_endpoint
+def start(request: HttpRequest, work_id: str) -> dict[str, Any]:
+    return dispatch.start(_agent(request), UUID(work_id), _read(request, messages.Start).claim)
+
+
+@_endpoint
+def report(request: HttpRequest, work_id: str) -> dict[str, Any]:
+    dispatch.report(_agent(request), UUID(work_id), _read(request, messages.Report))
+    return {}
