@@ -55,7 +55,8 @@ def scrape_job(
             {
                 "url": f"{console_url.rstrip('/')}{DISCOVERY_PATH}{query}",
                 "refresh_interval": f"{interval_seconds}s",
-                "authorization": credentials,
+                # Prometheus 2.34 sends no scheme here unless it is spelt out.
+                "authorization": {"type": "Bearer", **credentials},
             }
         ],
         "metric_relabel_configs": [
