@@ -3,7 +3,7 @@
 from django.contrib.auth.models import AbstractBaseUser, AnonymousUser
 from django.db.models import Q, QuerySet
 
-from tasks.models import Task, Team
+from tasks.models import Node, Pod, Task, Team
 
 Person = AbstractBaseUser | AnonymousUser
 
@@ -25,3 +25,11 @@ def visible_tasks(person: Person) -> QuerySet[Task]:
     if not person.is_active:
         return Task.objects.none()
     return Task.objects.filter(Q(team__in=visible_teams(person)) | Q(user=person.get_username()))
+
+
+def visible_nodes(person: Person) -> QuerySet[Node]:
+    """Admins see all; others see the nodes that their tasks ran on."""
+    if is_admin(person):
+        return Node.objects.all()
+    placed = Pod.objects.filter(task__in=visible_tasks(person))
+    return Node.objects.filter(pk__in=placed.values("node"))

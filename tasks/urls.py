@@ -1,3 +1,9 @@
-from django.urls import URLPattern
+from rest_framework.routers import SimpleRouter
 
-urlpatterns: list[URLPattern] = []
+from tasks.api.inventory import NodeViewSet, TeamViewSet
+
+router = SimpleRouter()
+router.register("api/v1/teams", TeamViewSet, "api-team")
+router.register("api/v1/nodes", NodeViewSet, "api-node")
+
+urlpatterns = router.urls

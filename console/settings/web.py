@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from console.accounts import conf as accounts
 from console.pages import conf as pages
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -29,6 +30,7 @@ INSTALLED_APPS = [
     "console",
 ]
 MIDDLEWARE = [
+    "console.operations.middleware.OperationsMiddleware",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "csp.middleware.CSPMiddleware",
@@ -37,6 +39,7 @@ MIDDLEWARE = [
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "console.accounts.limits.limit_requests",
     "console.accounts.middleware.SignInRequired",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
@@ -61,7 +64,6 @@ TEMPLATES = [
 ]
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [ASSETS / "static"]
-WHITENOISE_USE_FINDERS = True
 DATA_UPLOAD_MAX_MEMORY_SIZE = pages.MAX_BODY_BYTES.value
 CONTENT_SECURITY_POLICY = {
     "DIRECTIVES": {
@@ -78,6 +80,15 @@ CONTENT_SECURITY_POLICY = {
 
 LOGIN_URL = LOGOUT_REDIRECT_URL = "/sign-in/"
 LOGIN_REDIRECT_URL = "/tasks/"
+SESSION_COOKIE_AGE = accounts.SESSION_HOURS.value * 3600
+# Cookies ignore ports, and other Django programs may run on this host.
+SESSION_COOKIE_NAME = "trainvitals_session"
+_VALIDATORS = "django.contrib.auth.password_validation"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"{_VALIDATORS}.MinimumLengthValidator", "OPTIONS": {"min_length": 12}},
+    {"NAME": f"{_VALIDATORS}.CommonPasswordValidator"},
+    {"NAME": f"{_VALIDATORS}.UserAttributeSimilarityValidator"},
+]
 CSRF_FAILURE_VIEW = "console.pages.errors.stale_form"
 
 REST_FRAMEWORK = {

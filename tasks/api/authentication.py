@@ -27,13 +27,16 @@ def bearer_token(request: HttpRequest) -> Token | None:
     scheme, _, secret = request.META.get("HTTP_AUTHORIZATION", "").strip().partition(" ")
     if scheme.lower() != "bearer":
         return None
-    token = Token.find(secret.strip())
+    if "_token" not in vars(request):  # The rate limit and the view both ask.
+        vars(request)["_token"] = Token.find(secret.strip())
+    token: Token | None = vars(request)["_token"]
     if token is None:
         raise exceptions.AuthenticationFailed("This token is unknown, expired or revoked.")
     if token.scope in PERSONAL_SCOPES and not (token.user and token.user.is_active):
         raise exceptions.AuthenticationFailed("This token's account is disabled.")
     now = timezone.now()
     if token.last_used_at is None or now - token.last_used_at > LAST_USE_PRECISION:
+        token.last_used_at = now
         Token.objects.filter(pk=token.pk).update(last_used_at=now)
     return token
 

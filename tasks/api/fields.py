@@ -32,3 +32,15 @@ def named_cluster(name: str | None) -> Cluster:
         problem = f"There is no cluster “{name}”." if name else "There are several clusters."
         problem += f" Name one of: {', '.join(clusters)}."
     raise serializers.ValidationError({"cluster": [problem]})
+
+
+class NameField(serializers.SlugRelatedField):
+    """A related object, by name."""
+
+    default_error_messages = {"does_not_exist": "There is none called “{value}”."}
+
+    def __init__(self, slug_field: str = "name", **options: Any) -> None:
+        super().__init__(slug_field, **options)
+
+    def to_internal_value(self, data: Any) -> Any:
+        return super().to_internal_value(serializers.CharField().run_validation(data))

@@ -6,7 +6,7 @@ from typing import IO, Any
 import orjson
 from django.core.exceptions import ValidationError as ModelValidationError
 from django.http import Http404
-from rest_framework import exceptions, negotiation, parsers, renderers, views
+from rest_framework import exceptions, negotiation, parsers, renderers
 from rest_framework.fields import get_error_detail
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -63,9 +63,12 @@ class Negotiation(negotiation.DefaultContentNegotiation):
 
 
 def handle_exception(error: Exception, context: Mapping[str, Any]) -> Response | None:
+    # That module imports this one as it loads.
+    from rest_framework.views import exception_handler
+
     if isinstance(error, ModelValidationError):
         error = exceptions.ValidationError(get_error_detail(error))
     elif isinstance(error, Http404):
         # The same words for what does not exist and for what the caller may not see.
         error = exceptions.NotFound()
-    return views.exception_handler(error, dict(context))
+    return exception_handler(error, dict(context))

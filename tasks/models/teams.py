@@ -11,9 +11,27 @@ class Team(models.Model):
     granted_nodes = models.JSONField(default=list, blank=True)
     granted_namespaces = models.JSONField(default=list, blank=True)
     granted_networks = models.JSONField(default=list, blank=True)
+    # People in these groups of the identity provider join when they sign in.
+    groups = models.JSONField(default=list, blank=True)
 
     class Meta:
         ordering = ["name"]
 
     def __str__(self) -> str:
         return self.name
+
+
+class Identity(models.Model):
+    """Who an account is at the identity provider. A name can change hands; a subject cannot."""
+
+    user = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, related_name="identity")
+    issuer = models.CharField(max_length=500)
+    subject = models.CharField(max_length=255)
+    # The memberships that its groups gave, so that those an admin added are left alone.
+    teams = models.ManyToManyField(Team, related_name="+", blank=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["issuer", "subject"], name="identity")]
+
+    def __str__(self) -> str:
+        return self.subject

@@ -41,6 +41,10 @@ class Token(models.Model):
     def __str__(self) -> str:
         return self.name or self.scope
 
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()
+
     @classmethod
     def issue(cls, **fields: Any) -> tuple[Self, str]:
         """Create a token and return it with its secret, which cannot be read again."""

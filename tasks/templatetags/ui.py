@@ -1,12 +1,14 @@
 """Filters and tags that every template has, without `{% load %}`."""
 
+import re
 from datetime import UTC, datetime
 from typing import Any
 
 from django import forms, template
 from django.templatetags.static import static
 from django.utils import timezone
-from django.utils.html import format_html
+from django.utils.html import escape, format_html
+from django.utils.safestring import mark_safe
 
 from tasks import formats
 from tasks.times import rfc3339
@@ -84,12 +86,17 @@ def icon(name: str, classes: str = "") -> str:
     )
 
 
+@register.filter(name="tone")
+def tone_of(value: str) -> str:
+    return STATUS_TONES.get(value, "quiet")
+
+
 @register.simple_tag
 def status(value: str, tone: str = "", label: str = "") -> str:
     """A coloured dot and a word. Tones: good, warn, bad, active, quiet."""
     return format_html(
         '<span class="tv-status tv-{}">{}</span>',
-        tone or STATUS_TONES.get(value, "quiet"),
+        tone or tone_of(value),
         label or str(value).replace("-", " ").capitalize(),
     )
 
@@ -117,4 +124,16 @@ def control(field: forms.BoundField) -> str:
     else:
         kind = "form-select" if isinstance(widget, forms.Select) else "form-control"
     classes = [kind, widget.attrs.get("class", ""), "is-invalid" if field.errors else ""]
-    return field.as_widget(attrs={"class": " ".join(filter(None, classes))})
+    shown = field.as_widget(attrs={"class": " ".join(filter(None, classes))})
+    return shown + field.as_hidden(only_initial=True) if field.field.show_hidden_initial else shown
+
+
+@register.filter
+def code_spans(text: str) -> str:
+    """Plain text, with what stands between backticks set as code."""
+    return mark_safe(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+
+
+@register.filter
+def entry(mapping: Any, key: str) -> Any:
+    return mapping.get(key, "") if mapping else ""

@@ -1,0 +1,87 @@
+"""Single sign-on: from verified claims to an account, its teams and its role."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from console.accounts import conf
+from tasks.models import Team
+from tasks.models.teams import Identity
+
+
+class Refused(Exception):
+    """Its text is shown on the sign-in page."""
+
+
+def account_for(claims: Mapping[str, Any]) -> User:
+    groups = _groups(claims)
+    allowed = set(conf.OIDC_ALLOWED_GROUPS.value)
+    known = Identity.objects.filter(issuer=claims["iss"], subject=claims["sub"]).first()
+    if allowed and not groups & (allowed | set(conf.OIDC_ADMIN_GROUPS.value)):
+        if known:
+            _follow_groups(known, set())  # Its tokens outlive the refusal.
+        raise Refused("You are in no group that may use this console. Ask an admin for access.")
+    with transaction.atomic():
+        identity = known or Identity.objects.create(
+            user=_first_account(claims), issuer=claims["iss"], subject=claims["sub"]
+        )
+        if not identity.user.is_active:
+            raise Refused("Your account is disabled. An admin can enable it.")
+        if claims.get("email") and claims.get("email_verified") not in (False, "false"):
+            identity.user.email = str(claims["email"])[:254]
+        _follow_groups(identity, groups)
+    return identity.user
+
+
+def _claim(claims: Mapping[str, Any], name: str) -> Any:
+    if name in claims:  # The name may be a URL, dots and all.
+        return claims[name]
+    value: Any = claims
+    for part in name.split("."):
+        value = value.get(part) if isinstance(value, Mapping) else None
+    return value
+
+
+def _groups(claims: Mapping[str, Any]) -> set[str]:
+    value = _claim(claims, conf.OIDC_GROUPS_CLAIM.value) or []
+    return {str(group) for group in (value if isinstance(value, list) else [value])}
+
+
+def _first_account(claims: Mapping[str, Any]) -> User:
+    """A new account, or an unused one that an admin prepared. A name alone takes over no other."""
+    claim = conf.OIDC_USERNAME_CLAIM.value
+    name = User.normalize_username(str(_claim(claims, claim) or ""))
+    if not name:
+        raise Refused(f"The identity provider sent no “{claim}” claim to name your account by.")
+    if claim == "email" and claims.get("email_verified") in (False, "false"):
+        raise Refused("Verify your e-mail address at the identity provider first.")
+    try:
+        User._meta.get_field("username").run_validators(name)
+    except ValidationError:
+        raise Refused(f"“{name}” cannot be a user name: use letters, digits and @.+-_") from None
+    user = User.objects.filter(username=name).first()
+    if user is None:
+        return User.objects.create_user(name)
+    in_use = user.last_login or user.has_usable_password() or user.tokens.exists()
+    if in_use or user.is_superuser or hasattr(user, "identity"):
+        raise Refused(f"Another account is already called “{name}”. An admin can rename it.")
+    return user
+
+
+def _follow_groups(identity: Identity, groups: set[str]) -> None:
+    user, prefix = identity.user, conf.OIDC_TEAM_PREFIX.value
+    if admin_groups := conf.OIDC_ADMIN_GROUPS.value:
+        user.is_superuser = bool(groups.intersection(admin_groups))
+    user.save()
+    earned = {
+        team
+        for team in Team.objects.all()
+        if groups.intersection(team.groups) or (prefix and prefix + team.name in groups)
+    }
+    earned_before = set(identity.teams.all())
+    by_hand = set(user.teams.all()) - earned_before
+    user.teams.set(by_hand | earned)
+    identity.teams.set(earned - by_hand)

@@ -1,0 +1,89 @@
+"""Limits on requests and on password guesses. They count in the cache, and lapse without it."""
+
+import hashlib
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from django.conf import settings
+from django.core.cache import cache
+from django.http import HttpRequest, HttpResponse
+from rest_framework.exceptions import AuthenticationFailed
+
+from console.accounts import conf
+from console.pages.errors import error_response
+from tasks.api.authentication import PERSONAL_SCOPES, bearer_token
+
+SIGN_IN_WINDOW_SECONDS = 15 * 60
+
+
+@dataclass(frozen=True)
+class Limit:
+    """At most `most` uses in each window of `seconds`."""
+
+    subject: str
+    most: int
+    seconds: int
+
+    @property
+    def _key(self) -> str:
+        digest = hashlib.sha256(self.subject.encode(errors="replace")).hexdigest()[:32]
+        return f"limit:{digest}:{int(time.time() // self.seconds)}"
+
+    def use(self) -> int:
+        """Count one use. Return the seconds to wait if it was one too many, else 0."""
+        key = self._key
+        try:
+            uses = 1 if cache.add(key, 1, self.seconds) else cache.incr(key)
+        except ValueError:  # The count expired in between.
+            uses = 1
+        return math.ceil(self.seconds - time.time() % self.seconds) if uses > self.most else 0
+
+    def forget(self) -> None:
+        cache.delete(self._key)
+
+
+def client_address(request: HttpRequest) -> str:
+    """Behind a proxy, the last forwarded address: the caller chooses the earlier ones."""
+    forwarded = request.headers.get("X-Forwarded-For", "")
+    if settings.SECURE_PROXY_SSL_HEADER and forwarded:
+        return forwarded.rpartition(",")[2].strip()
+    return str(request.META.get("REMOTE_ADDR", ""))
+
+
+def sign_in_limits(request: HttpRequest, username: str) -> tuple[Limit, Limit, Limit]:
+    """Strictest first. That one is per address, so that a stranger cannot lock a person out."""
+    address, name = client_address(request), username.casefold()
+    return (
+        Limit(f"sign-in of {name} from {address}", 5, SIGN_IN_WINDOW_SECONDS),
+        Limit(f"sign-in from {address}", 200, SIGN_IN_WINDOW_SECONDS),
+        Limit(f"sign-in of {name}", 50, SIGN_IN_WINDOW_SECONDS),
+    )
+
+
+def limit_requests(
+    get_response: Callable[[HttpRequest], HttpResponse],
+) -> Callable[[HttpRequest], HttpResponse]:
+    def middleware(request: HttpRequest) -> HttpResponse:
+        most = conf.REQUESTS_PER_MINUTE.value
+        if most and (wait := Limit(_caller(request), most, 60).use()):
+            detail = f"The limit is {most} requests a minute. Try again in {wait} s."
+            response = error_response(request, 429, "Too many requests", detail)
+            response["Retry-After"] = str(wait)
+            return response
+        return get_response(request)
+
+    return middleware
+
+
+def _caller(request: HttpRequest) -> str:
+    try:
+        token = bearer_token(request)
+    except AuthenticationFailed:
+        token = None
+    if token:
+        return f"person {token.user_id}" if token.scope in PERSONAL_SCOPES else f"token {token.pk}"
+    if request.user.is_authenticated:
+        return f"person {request.user.pk}"
+    return f"address {client_address(request)}"

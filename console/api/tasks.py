@@ -1,0 +1,140 @@
+"""Tasks in the API, with what monitoring knows of them."""
+
+from typing import Any
+
+from django.db.models import Prefetch, QuerySet
+from django.utils import timezone
+from drf_spectacular.utils import extend_schema, extend_schema_view
+from rest_framework import serializers, status, viewsets
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from console.pages.search import TaskQuery, in_order, matching, ordered_pods, with_details
+from monitoring.diagnosis.serializers import VerdictSerializer
+from monitoring.models import TaskSummary
+from tasks import reporting
+from tasks.access import visible_tasks
+from tasks.api.fields import TimeField
+from tasks.api.runs import PodSerializer, RunSerializer
+from tasks.models import Task
+
+
+class SummarySerializer(serializers.ModelSerializer):
+    """`gpu_hours` split exactly into busy, idle, faulty and unmeasured. Null is not measured."""
+
+    sparkline = serializers.ListField(
+        child=serializers.FloatField(allow_null=True),
+        help_text="Mean utilization in up to 40 equal parts of the task's life.",
+    )
+
+    class Meta:
+        model = TaskSummary
+        fields = [
+            *("gpu_hours", "busy_hours", "idle_hours", "faulty_hours", "unmeasured_hours"),
+            *("idle_below_percent", "mean_utilization", "peak_memory_bytes", "energy_joules"),
+            *("sparkline", "summed_until"),
+        ]
+
+
+class TaskSerializer(RunSerializer):
+    """One training run."""
+
+    summary = SummarySerializer(read_only=True, allow_null=True)
+    verdict = VerdictSerializer(read_only=True, allow_null=True)
+    diagnosed_until = TimeField(
+        source="verdict.diagnosed_until",
+        read_only=True,
+        allow_null=True,
+        help_text="Null until diagnosis has run.",
+    )
+
+
+class TaskListQuery(TaskQuery):
+    pods = serializers.BooleanField(
+        default=True, help_text="False leaves out the pods, of which a task may have thousands."
+    )
+
+
+@extend_schema_view(
+    create=extend_schema(responses={200: TaskSerializer, 201: TaskSerializer}),
+    destroy=extend_schema(
+        description="Delete a task and its archive. Discovery leaves it deleted."
+    ),
+)
+class TaskViewSet(viewsets.ModelViewSet):
+    """Training tasks. A field that an update leaves out keeps its value."""
+
+    serializer_class = TaskSerializer
+    lookup_value_regex = "[0-9]+"
+
+    def get_queryset(self) -> QuerySet[Task]:
+        tasks = with_details(visible_tasks(self.request.user))
+        return _with_pods(tasks) if self.action == "retrieve" else tasks
+
+    @extend_schema(parameters=[TaskListQuery])
+    def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:
+        """The tasks that you may see, last added first."""
+        query = TaskListQuery(data={key: text for key, text in request.GET.items() if text})
+        query.is_valid(raise_exception=True)
+        asked = query.validated_data
+        tasks = matching(self.get_queryset(), asked)
+        tasks = in_order(tasks, asked["sort"]) if "sort" in asked else tasks.order_by("-pk")
+        page = self.paginate_queryset(_with_pods(tasks) if asked["pods"] else tasks)
+        serializer: Any = self.get_serializer(page, many=True)
+        if not asked["pods"]:
+            del serializer.child.fields["pods"]
+        return self.get_paginated_response(serializer.data)
+
+    def create(self, request: Request, *args: Any, **kwargs: Any) -> Response:
+        """Register a task (201), or update the one that has this `external_id` (200)."""
+        began = timezone.now()
+        task = self._save(self.get_serializer(data=request.data))
+        return self._reply(task, status.HTTP_201_CREATED if task.created_at >= began else 200)
+
+    def update(
+        self, request: Request, *args: Any, partial: bool = False, **kwargs: Any
+    ) -> Response:
+        serializer = self.get_serializer(self.get_object(), data=request.data, partial=partial)
+        return self._reply(self._save(serializer), status.HTTP_200_OK)
+
+    def perform_destroy(self, task: Task) -> None:
+        reporting.delete(task)
+
+    @extend_schema(responses=PodSerializer(many=True))
+    @action(detail=True, serializer_class=PodSerializer)
+    def pods(self, request: Request, pk: str) -> Response:
+        """Every attempt of the task's pods."""
+        page = self.paginate_queryset(ordered_pods().filter(task=self.get_object()))
+        return self.get_paginated_response(PodSerializer(page, many=True).data)
+
+    @extend_schema(responses={200: PodSerializer, 201: PodSerializer})
+    @pods.mapping.post
+    def report_pod(self, request: Request, pk: str) -> Response:
+        """Add a pod (201), or update the one of this name and start (200)."""
+        task = self.get_object()
+        serializer = PodSerializer(data=request.data)
+        serializer.is_valid(raise_exception=True)
+        seen = reporting.PodReport(**serializer.validated_data)
+        attempts = ordered_pods().filter(task=task, name=seen.name)
+        before = set(attempts.values_list("pk", flat=True))
+        reporting.report(
+            task.cluster, reporting.TaskReport(pods=[seen]), task=task, by=request.user
+        )
+        pod = max(
+            attempts,
+            key=lambda pod: (pod.pk not in before, pod.started_at == seen.started_at, pod.attempt),
+        )
+        return Response(PodSerializer(pod).data, 200 if pod.pk in before else 201)
+
+    def _save(self, serializer: serializers.BaseSerializer) -> Task:
+        serializer.is_valid(raise_exception=True)
+        return serializer.save()
+
+    def _reply(self, task: Task, code: int) -> Response:
+        stored = _with_pods(Task.objects.all()).get(pk=task.pk)
+        return Response(self.get_serializer(stored).data, code)
+
+
+def _with_pods(tasks: QuerySet[Task]) -> QuerySet[Task]:
+    return tasks.prefetch_related(Prefetch("pods", ordered_pods()))
