@@ -94,6 +94,9 @@ LOCAL_REDIS_MEGABYTES = setting(
 LOCAL_PROMETHEUS_DAYS = setting(
     "LOCAL_PROMETHEUS_DAYS", whole(1, 3650), 15, "Retention of the Prometheus that they start."
 )
+JOB_RETENTION_DAYS = setting(
+    "JOB_RETENTION_DAYS", whole(1, 36500), 90, "How long ended batch jobs and their results stay."
+)
 CONDA_CHANNEL = setting(
     "CONDA_CHANNEL",
     str,

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
@@ -11,8 +12,11 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import models
 
 
-def _cipher() -> MultiFernet:
-    digests = (hashlib.sha256(key.encode()).digest() for key in settings.ENCRYPTION_KEYS)
+def cipher(keys: Sequence[str] | None = None) -> MultiFernet:
+    keys = settings.ENCRYPTION_KEYS if keys is None else keys
+    if not keys:
+        raise ImproperlyConfigured("TRAINVITALS_ENCRYPTION_KEYS is not set.")
+    digests = (hashlib.sha256(key.encode()).digest() for key in keys)
     return MultiFernet([Fernet(base64.urlsafe_b64encode(digest)) for digest in digests])
 
 
@@ -23,7 +27,7 @@ class EncryptedJSONField(models.TextField):
         if value is None:
             return None
         try:
-            return json.loads(_cipher().decrypt(value))
+            return json.loads(cipher().decrypt(value))
         except InvalidToken:
             raise ImproperlyConfigured(
                 "A stored secret was encrypted with a key that is not in "
@@ -34,4 +38,4 @@ class EncryptedJSONField(models.TextField):
         return value
 
     def get_prep_value(self, value: Any) -> str | None:
-        return None if value is None else _cipher().encrypt(json.dumps(value).encode()).decode()
+        return None if value is None else cipher().encrypt(json.dumps(value).encode()).decode()

@@ -1,6 +1,7 @@
 """Typed `TRAINVITALS_*` settings. Each package declares its own in a `conf.py`."""
 
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ class Setting(Generic[T]):
     default: T
     help: str
     secret: bool = False
+    module: str = ""
 
     @property
     def value(self) -> T:
@@ -45,6 +47,8 @@ class Setting(Generic[T]):
                 return Path(path).read_text(encoding="utf-8-sig").strip()
             except OSError as error:
                 raise ImproperlyConfigured(f"{self.name}_FILE: {path}: {error.strerror}.") from None
+            except UnicodeError:
+                raise ImproperlyConfigured(f"{self.name}_FILE: {path} is not UTF-8.") from None
         return os.environ.get(self.name, "").strip()
 
 
@@ -52,7 +56,8 @@ def setting(
     name: str, parse: Callable[[str], T], default: T, help: str, *, secret: bool = False
 ) -> Setting[T]:
     """Declare `TRAINVITALS_<name>`, for the start-up check and the settings reference."""
-    declared = Setting(PREFIX + name, parse, default, help, secret)
+    module = sys._getframe(1).f_globals["__name__"]
+    declared = Setting(PREFIX + name, parse, default, help, secret, module)
     DECLARED[declared.name] = declared
     return declared
 

@@ -19,6 +19,10 @@ def default_folder(name: str) -> Path:
     return Path(home) / "trainvitals" / name
 
 
+def new_key() -> str:
+    return secrets.token_hex(32)
+
+
 @dataclass(frozen=True)
 class DataFolder:
     path: Path
@@ -45,7 +49,7 @@ class DataFolder:
     def create_keys(self) -> None:
         for name in ("secret-key", "encryption-keys"):
             if not self.read(name):
-                self.write(name, secrets.token_urlsafe(48))
+                self.write(name, new_key())
 
     def read(self, name: str) -> str:
         try:

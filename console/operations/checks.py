@@ -3,8 +3,10 @@
 import difflib
 import importlib.util
 import ipaddress
+import logging
 import os
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,7 +24,7 @@ from tasks.environment import DECLARED, PREFIX, Setting
 PACKAGES = ("console", "jobs", "monitoring", "tasks")
 GENERATE_KEY = "Make one with `openssl rand -hex 32`."
 # Read by the agent and the Slurm reporter, which may share a shell with the console.
-OTHERS_VARIABLES = re.compile(r"TRAINVITALS_(TOKEN|ENROLLMENT_TOKEN|AGENT_\w+)(_FILE)?")
+OTHERS_VARIABLES = re.compile(r"TRAINVITALS_(TOKEN|ENROLLMENT_TOKEN|CONSOLE|NODE)(_FILE)?")
 # What Kubernetes sets in every pod for each Service whose name starts with `trainvitals`.
 SERVICE_LINKS = re.compile(r"\w+_(SERVICE_(HOST|PORT\w*)|PORT_\d+_(TCP|UDP)\w*)")
 
@@ -95,6 +97,9 @@ def refuse(problems: Iterator[str]) -> None:
 
 def set_up_django(*, serving: bool) -> None:
     refuse(mistakes())
+    logging.captureWarnings(True)
+    # asyncssh names ciphers that cryptography has deprecated, whether or not they are used.
+    warnings.filterwarnings("ignore", module="asyncssh")
     django.setup()
     if serving:
         refuse(dangers())

@@ -1,3 +1,6 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from console.operations.views import MetricsView
+
+# `/healthz` and `/readyz` are answered by the middleware.
+urlpatterns = [path("metrics", MetricsView.as_view())]
