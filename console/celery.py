@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from celery import Celery, Task, signals
-from django.conf import settings
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
+from console.local.modules import modules_named
 from console.operations import meters
 from tasks.scheduling import SCHEDULE
 
@@ -43,10 +43,7 @@ app = Celery("trainvitals", task_cls=BackgroundFunction)
 # The current application is per thread; other threads fall back on the default one.
 app.set_default()
 app.config_from_object("django.conf:settings", namespace="CELERY")
-app.autodiscover_tasks(
-    lambda: [*settings.INSTALLED_APPS, "tasks.sources", "console.operations", "console.fleet"],
-    related_name="background",
-)
+app.autodiscover_tasks(lambda: modules_named("background"), related_name=None)
 
 
 @signals.beat_init.connect

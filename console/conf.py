@@ -89,7 +89,7 @@ WORKER_PROCESSES = setting(
     "WORKER_PROCESSES", whole(2, 64), 4, "Processes of one `trainvitals worker`."
 )
 LOCAL_REDIS_MEGABYTES = setting(
-    "LOCAL_REDIS_MEGABYTES", whole(16), 512, "Memory cap of the Redis that `up` and `demo` start."
+    "LOCAL_REDIS_MEGABYTES", whole(16), 768, "Memory cap of the Redis that `up` and `demo` start."
 )
 LOCAL_PROMETHEUS_DAYS = setting(
     "LOCAL_PROMETHEUS_DAYS", whole(1, 3650), 15, "Retention of the Prometheus that they start."

@@ -8,7 +8,6 @@ import os
 import re
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -19,9 +18,9 @@ from django.core.exceptions import ImproperlyConfigured
 
 from console import conf
 from console.local.errors import StartError
+from console.local.modules import modules_named
 from tasks.environment import DECLARED, PREFIX, Setting
 
-PACKAGES = ("console", "jobs", "monitoring", "tasks")
 GENERATE_KEY = "Make one with `openssl rand -hex 32`."
 # Read by the agent and the Slurm reporter, which may share a shell with the console.
 OTHERS_VARIABLES = re.compile(r"TRAINVITALS_(TOKEN|ENROLLMENT_TOKEN|CONSOLE|NODE)(_FILE)?")
@@ -30,10 +29,8 @@ SERVICE_LINKS = re.compile(r"\w+_(SERVICE_(HOST|PORT\w*)|PORT_\d+_(TCP|UDP)\w*)"
 
 
 def declared_settings() -> dict[str, Setting[Any]]:
-    root = Path(conf.__file__).parent.parent
-    for package in PACKAGES:
-        for path in (root / package).rglob("conf.py"):
-            importlib.import_module(".".join(path.relative_to(root).with_suffix("").parts))
+    for module in modules_named("conf"):
+        importlib.import_module(module)
     return DECLARED
 
 

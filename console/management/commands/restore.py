@@ -1,10 +1,12 @@
 import contextlib
+import os
 import shutil
 import sys
 from argparse import ArgumentParser
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
+from typing import IO, Any
 
 from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError
@@ -25,15 +27,19 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, file: str, replace: bool, **options: Any) -> None:
         folder = DataFolder(settings.DATA_DIR)
-        with contextlib.ExitStack() as stack:
-            if folder.read("secret-key"):
-                stack.enter_context(folder.occupied())
-            try:
-                source = stack.enter_context(
-                    TemporaryFile() if file == "-" else Path(file).open("rb")
-                )
-            except OSError as error:
-                raise CommandError(f"Cannot read {file}: {error.strerror}.") from None
-            if file == "-":  # A ZIP file is read from its end.
-                shutil.copyfileobj(sys.stdin.buffer, source)
+        local = folder.occupied() if folder.read("secret-key") else contextlib.nullcontext()
+        with local, _opened(file) as source:
             self.stdout.write(f"Restored {restore_backup(source, replace=replace)}.")
+
+
+@contextlib.contextmanager
+def _opened(name: str) -> Iterator[IO[bytes]]:
+    if name == "-":
+        with TemporaryFile() as copy:  # A ZIP file is read from its end.
+            shutil.copyfileobj(sys.stdin.buffer, copy)
+            yield copy
+    elif Path(name).is_file() and os.access(name, os.R_OK):
+        with Path(name).open("rb") as file:
+            yield file
+    else:
+        raise CommandError(f"{name} is not a file that can be read.")
