@@ -123,6 +123,8 @@ class Migration(migrations.Migration):
                 ('diagnosed_until', models.DateTimeField(blank=True, null=True)),
                 ('due_at', models.DateTimeField(blank=True, db_index=True, null=True)),
                 ('placement_revision', models.PositiveIntegerField(null=True)),
+                ('retry_at', models.DateTimeField(blank=True, null=True)),
+                ('backlog', models.JSONField(blank=True, null=True)),
                 ('memory', models.JSONField(blank=True, default=dict)),
                 ('finding', models.ForeignKey(blank=True, null=True, on_delete=django.db.models.deletion.SET_NULL, related_name='+', to='diagnosis.finding')),
             ],
