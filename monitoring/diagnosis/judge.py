@@ -98,15 +98,13 @@ def _sight(run: Run) -> Sight:
     if dark_now.any():
         where = listed(nodes(dark_now))
         blind_spot = f"{dark_now.sum():,} of {held_now.sum():,} GPUs are not reporting ({where})"
-    elif run.unidentified_gpus:
-        blind_spot = f"{run.unidentified_gpus:,} of its GPUs are not found in Prometheus"
     elif (paused := unprofiled[:, now].any(1)).any():
         blind_spot = f"the profiling counters are paused or stalled on {listed(nodes(paused))}"
     recent = dark[:, -clock.columns(RECENT_MINUTES, 3) :]
     return Sight(
         any_held=gpus.held.any(0),
         any_seen=seen.any(0),
-        obscured=(dark | unprofiled).any(0) | bool(run.unidentified_gpus),
+        obscured=(dark | unprofiled).any(0),
         recently_dark=frozenset(nodes(recent.sum(1) >= clock.columns(NOW_MINUTES, 2))),
         dark_now=not seen[:, now].any(),
         blind_spot=blind_spot,

@@ -1,6 +1,6 @@
 """Keeps a task's findings in step with the episodes that each look at it turns up."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 
 from monitoring.diagnosis.episodes import Episode
@@ -49,6 +49,18 @@ class Ledger:
             if unconfirmed and (finding.kind in absorbed or _was_watched(finding, judgement)):
                 self._close(finding, finding.seen_at)
 
+    def enter_past(self, judgement: Judgement) -> None:
+        """Take in a stretch from before the looks so far. It opens and closes nothing."""
+        slack = max(SLACK_SECONDS, judgement.clock.step)
+        for episode in judgement.episodes:
+            ended = replace(episode, span=replace(episode.span, open=False))
+            finding = self._match(ended, slack, self.findings) or self._new(ended)
+            if finding.seen_at.timestamp() > episode.span.seen:
+                finding.started_at = min(finding.started_at, moment(episode.span.start))
+                self._touch(finding)
+            else:
+                self._update(finding, ended, slack)
+
     def close_all(self, at: datetime) -> None:
         """The task has ended, and its troubles with it."""
         for finding in self.findings:
@@ -79,6 +91,8 @@ class Ledger:
 
     def _withdraw(self, finding: Finding) -> None:
         self._close(finding, finding.ended_at or finding.seen_at)
+        if finding.pk and finding.deliveries.exists():
+            return  # People were told of it, and their link must go on working.
         self.findings = [other for other in self.findings if other is not finding]
         self.withdrawn.append(finding)
 
@@ -110,7 +124,8 @@ class Ledger:
 
     def _update(self, finding: Finding, episode: Episode, slack: float) -> None:
         seen = moment(episode.span.seen)
-        if finding.ended_at and (seen - finding.seen_at).total_seconds() <= slack:
+        earlier = episode.span.start < finding.started_at.timestamp() - slack
+        if finding.ended_at and not earlier and (seen - finding.seen_at).total_seconds() <= slack:
             return
         # As the window slides on, it holds less of the story than the finding already tells.
         whole = episode.span.start <= finding.started_at.timestamp() + slack

@@ -39,8 +39,7 @@ def advancing(training: Training, clock: Clock) -> Values:
     """On another clock: 1 where the step counter rose, 0 where it stood, NaN where unknown."""
     moved = np.full(clock.count, np.nan)
     if training.step:
-        times = training.clock.first + np.arange(training.clock.count) * training.clock.step
-        columns = np.ceil((times - clock.first) / clock.step).astype(int)
+        columns = clock.columns_of(training.clock)
         inside = (columns >= 0) & (columns < clock.count)
         np.fmax.at(moved, columns[inside], np.sign(_steps_made(training))[inside])
     return moved

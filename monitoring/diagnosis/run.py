@@ -32,6 +32,14 @@ class Clock:
         """The column that covers a time, or the nearest one."""
         return min(max(math.ceil((time - self.first) / self.step), 0), self.count - 1)
 
+    @property
+    def times(self) -> Values:
+        return self.first + np.arange(self.count, dtype=float) * self.step
+
+    def columns_of(self, other: "Clock") -> NDArray[np.intp]:
+        """For each of another clock's columns, the one here that covers it, in range or not."""
+        return np.ceil((other.times - self.first) / self.step).astype(np.intp)
+
     def columns(self, minutes: float, least: int = 1) -> int:
         return max(math.ceil(minutes * 60 / self.step), least)
 
@@ -128,7 +136,6 @@ class Training:
     step: Metric = Metric()
     step_time: Metric = Metric()
     compute_time: Metric = Metric()
-    unavailable: str = ""  # Why they could not be read.
 
 
 @dataclass(frozen=True)
@@ -150,6 +157,5 @@ class Run:
     hosts: Hosts = Hosts()
     training: Training = Training()
     incidents: tuple[Incident, ...] = ()
-    unidentified_gpus: int = 0  # Placed, but not to be found in any series.
     # What each detector asked to have remembered at its last look, by kind.
     memory: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)

@@ -41,7 +41,9 @@ class Patience:
         return clock.columns(self.clear_minutes, LEAST_SAMPLES)
 
     def needed(self, clock: Clock) -> int:
-        return max(int(np.ceil(self.hold(clock) * self.share)), self.least_samples)
+        return max(
+            int(np.ceil(self.hold(clock) * self.share)), min(self.least_samples, LEAST_SAMPLES)
+        )
 
 
 def spells(bad: Mask, known: Mask, clock: Clock, patience: Patience) -> list[Spell]:

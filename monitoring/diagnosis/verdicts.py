@@ -43,6 +43,9 @@ def conclude(verdict: Verdict, findings: Sequence[Finding], running: bool) -> No
     if not any(kind in NEED_GPU_METRICS for kind in possible):
         verdict.state = State.UNKNOWN
         verdict.summary = f"Cannot be judged: {verdict.blind_spot or 'no GPU metrics were found'}."
+    elif verdict.backlog and not running:
+        verdict.state = State.PARTIAL
+        verdict.summary = "No problem found near its end; its earlier life is still being checked."
     elif verdict.blind_spot:
         verdict.state = State.PARTIAL
         verdict.summary = f"No problem found, but {verdict.blind_spot}."
@@ -87,9 +90,9 @@ def mark(
         finding.muted_at, finding.muted_by = (now, by) if muted else (None, "")
     finding.save(update_fields=["acknowledged_at", "acknowledged_by", "muted_at", "muted_by"])
     if verdict := Verdict.objects.select_for_update().filter(task=finding.task).first():
-        conclude(verdict, list(finding.task.findings.all()), finding.task.ended_at is None)
+        conclude(verdict, list(finding.task.findings.all()), finding.task.is_active)
         verdict.save(update_fields=CONCLUDED_FIELDS)
 
 
 def judge_afresh(task: Task) -> None:
-    Verdict.objects.filter(task=task).update(placement_revision=None, due_at=timezone.now())
+    Verdict.objects.filter(task=task).update(placement_revision=None, retry_at=None)

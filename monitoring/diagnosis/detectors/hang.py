@@ -56,8 +56,7 @@ class Lines:
         self.memory_bytes = arrays.mean(gpus.memory_bytes)
         self.tensor = arrays.mean(gpus.tensor)
         self.memory_copy = arrays.mean(gpus.memory_copy)
-        # On one node, RDMA carries no collectives.
-        self.traffic = _total(run.ports.transmit if len(gpus.by_node) > 1 else Readings(), count)
+        self.traffic = _total(run.ports.transmit, count)
         self.written = _total(run.hosts.written, count)
         self.advancing = advancing(run.training, run.clock)
 

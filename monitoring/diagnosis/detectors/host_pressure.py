@@ -7,7 +7,7 @@ import numpy as np
 from monitoring.diagnosis import arrays
 from monitoring.diagnosis.episodes import Episode, Evidence, Outcome, Span
 from monitoring.diagnosis.explain import overlap
-from monitoring.diagnosis.run import Readings, Run
+from monitoring.diagnosis.run import Place, Readings, Run
 from monitoring.diagnosis.spells import Patience, Spell, joined, row_spells
 from monitoring.diagnosis.thresholds import Thresholds
 from monitoring.diagnosis.vocabulary import Cause, Kind, Severity
@@ -65,7 +65,15 @@ def detect(run: Run, limits: Thresholds) -> Outcome:
             if not any(e.topic == store.topic and overlap(e.span, episode.span) for e in episodes):
                 episodes.append(episode)
     missing = sorted({"memory", "disk"} - covered)
-    return Outcome(episodes, note=f"Not reported: {listed(missing)}." if missing else "")
+    return Outcome(
+        episodes,
+        note=f"Not reported: {listed(missing)}." if missing else "",
+        remember={"short": [_key(place) for e in episodes if e.span.open for place in e.suspects]},
+    )
+
+
+def _key(place: Place) -> str:
+    return f"{place.node}/{place.pod}/{place.device}"
 
 
 def _filling(run: Run, limits: Thresholds, store: Store, readings: Readings) -> list[Episode]:
@@ -78,8 +86,9 @@ def _filling(run: Run, limits: Thresholds, store: Store, readings: Readings) -> 
     slope = np.minimum(rise, arrays.later(rise, width)) / (width * clock.step)
     seconds_left = arrays.divide(100 - share, slope)
     short = full & (seconds_left <= HORIZON_SECONDS)
-    # Once it has filled up it stays short; but a cache that sits at its limit never filled.
-    already = {"memory": False, "disk": True}[store.topic]
+    # Once it has filled up it stays short. A cache or a data set that was always full is fine.
+    remembered = run.memory.get(Kind.HOST_PRESSURE, {}).get("short", ())
+    already = np.array([[_key(place) in remembered] for place in readings.places])
     short |= (share >= BRIM_PERCENT) & (np.logical_or.accumulate(short, 1) | already)
     found = row_spells(short, ~np.isnan(share), clock, PATIENCE)
     return [

@@ -35,8 +35,8 @@ THROTTLED = Bottleneck(
 )
 BUSY = Bottleneck("CPU", Cause.CODE, 90, "{:.0f}% of the available CPU was in use.", "cpu-usage")
 ADVICE = {
-    "storage": "Copy the data to local disk or cache it, prefetch more, and read fewer, larger files.",
-    "CPU": "Give the task more CPU cores, or move decoding and augmentation out of the data loader.",
+    "storage": "Cache the data on local disk, prefetch more, and read fewer, larger files.",
+    "CPU": "Give the task more CPU cores, or do less decoding and augmentation as it trains.",
 }
 
 

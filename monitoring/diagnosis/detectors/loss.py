@@ -24,7 +24,7 @@ ADVICE = (
 def detect(run: Run, limits: Thresholds) -> Outcome:
     loss = run.training.loss
     if not loss and not loss.non_finite.any():
-        return Outcome(impossible=run.training.unavailable or "The task reports no loss.")
+        return Outcome(impossible="The task reports no loss.")
     remembered = dict(run.memory.get(Kind.LOSS_DIVERGED, {}))
     if remembered.get("metric") != loss.name:
         remembered = {"metric": loss.name}

@@ -169,7 +169,8 @@ def _storms(run: Run, limits: Thresholds) -> list[Episode]:
             advice = "No port of this task is seen to send the pauses: ask the network's operators."
         if victims.rows:
             percent = _worst_first(both, victims)[1]
-            text = f"Pauses held up {counted(len(victims.rows), 'port')}, up to {percent:.0f}% of the time."
+            held_up = counted(len(victims.rows), "port")
+            text = f"Pauses held up {held_up}, up to {percent:.0f}% of the time."
             evidence.append(Evidence(text, "rdma-pause-received"))
         episodes.append(
             Episode(

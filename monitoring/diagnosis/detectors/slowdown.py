@@ -1,11 +1,13 @@
 """A slowdown: the step rate stays below the best that the run has sustained."""
 
+from typing import Any
+
 import numpy as np
 
 from monitoring.diagnosis import arrays
 from monitoring.diagnosis.episodes import Episode, Evidence, Outcome, Span
 from monitoring.diagnosis.progress import pace
-from monitoring.diagnosis.run import Readings, Run
+from monitoring.diagnosis.run import Readings, Run, Values
 from monitoring.diagnosis.spells import Patience, spells
 from monitoring.diagnosis.thresholds import Thresholds
 from monitoring.diagnosis.vocabulary import Cause, Kind, Severity
@@ -19,19 +21,14 @@ NOTABLE_POINTS = 10
 def detect(run: Run, limits: Thresholds) -> Outcome:
     clock, measured = run.training.clock, pace(run.training)
     if measured is None:
-        missing = "The task reports no step counter or step time."
-        return Outcome(impossible=run.training.unavailable or missing)
+        return Outcome(impossible="The task reports no step counter or step time.")
     rate = measured.steps_per_second
     width = clock.columns(SUSTAINED_MINUTES, 5)
     # The lower quartile: a burst of quick steps sets no standard.
     sustained = arrays.trailing_quantile(rate, width, 0.25)
     sustained[arrays.trailing_sum(~np.isnan(rate), width) < width * 0.7] = np.nan
-    remembered = run.memory.get(Kind.SLOWDOWN, {})
-    if remembered.get("metric") == measured.metric:
-        column = clock.column(remembered["at"])
-        sustained[column] = np.fmax(sustained[column], remembered["rate"])
-    best = np.fmax.accumulate(sustained)
-    if np.isnan(best[-1]):
+    best, remember = _best_so_far(run, sustained, measured.metric)
+    if np.isnan(best).all():
         return Outcome(impossible="The task has not yet trained for long enough to set a rate.")
     limit = best * (1 - limits.slowdown_percent / 100 - measured.error)
     # Between the limit and halfway back it is neither slow nor recovered, so it cannot flap.
@@ -64,10 +61,23 @@ def detect(run: Run, limits: Thresholds) -> Outcome:
                 as_effect=say("The task [is|was] {share:.0%} slower than before.", share=share),
             )
         )
-    at = clock.time(int(np.nanargmax(sustained)))
-    return Outcome(
-        episodes, remember={"metric": measured.metric, "rate": float(best[-1]), "at": at}
-    )
+    return Outcome(episodes, remember=remember)
+
+
+def _best_so_far(run: Run, sustained: Values, metric: str) -> tuple[Values, dict[str, Any]]:
+    """A task that restarts on another number of GPUs has another rate to keep."""
+    clock, best = run.training.clock, np.full(len(sustained), np.nan)
+    sizes = run.gpus.held.sum(0)[run.clock.columns_of(clock).clip(0, run.clock.count - 1)]
+    remember = dict(run.memory.get(Kind.SLOWDOWN, {}))
+    for size in np.unique(sizes):
+        key, own = f"{metric} on {size}", np.where(sizes == size, sustained, np.nan)
+        if key in remember:
+            rate, at = remember[key]
+            own[clock.column(at)] = np.fmax(own[clock.column(at)], rate)
+        if not np.isnan(own).all():
+            best[sizes == size] = np.fmax.accumulate(own)[sizes == size]
+            remember[key] = [float(np.nanmax(own)), clock.time(int(np.nanargmax(own)))]
+    return best, remember
 
 
 def _changes(run: Run, span: Span) -> list[Evidence]:

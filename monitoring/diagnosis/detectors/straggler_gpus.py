@@ -17,7 +17,6 @@ from monitoring.diagnosis.wording import name, say
 BUSY_PERCENT = 80
 SLOW_CLOCK = Patience(hold_minutes=7)
 WAITED_FOR = Patience(hold_minutes=10, least_samples=6)
-LEAST_GPUS_FOR_POWER = 4
 
 
 def detect(run: Run, limits: Thresholds) -> Outcome:
@@ -72,8 +71,6 @@ def _slow_clocks(run: Run, limits: Thresholds) -> list[Episode]:
 
 def _waited_for(run: Run, limits: Thresholds) -> tuple[list[Episode], dict[str, object]]:
     gpus, clock = run.gpus, run.clock
-    if len(gpus.places) < LEAST_GPUS_FOR_POWER:
-        return [], {}
     middle = arrays.median(gpus.watts)
     in_step = arrays.quantile(gpus.utilization, 0.1) >= 60
     width = clock.columns(10, 6)
@@ -90,8 +87,10 @@ def _waited_for(run: Run, limits: Thresholds) -> tuple[list[Episode], dict[str, 
             usual[row] = remembered["leads"].get(f"{place.node}/{place.gpu}", usual[row])
     # Nearer to idle, the others are not waiting for a part of each step but for an evaluation.
     eased = (middle < level * 0.92) & (middle > level * 0.5)
+    # GPUs that draw less because their clocks fell are the slow ones themselves.
+    eased &= ~(arrays.median(gpus.hertz) < arrays.highest(gpus.hertz) * 0.8)
     ahead = leads > usual[:, None] * (1 + limits.straggler_percent / 100 * 0.6)
-    ahead &= eased & (gpus.utilization >= 90) & (ahead.sum(0) * 4 <= len(gpus.places))
+    ahead &= eased & in_step & (ahead.sum(0) <= max(len(gpus.places) // 4, 1))
     episodes, remember = [], {}
     for spell in joined(row_spells(ahead, ~np.isnan(leads), clock, WAITED_FOR)):
         others = arrays.typical(middle[spell.columns])

@@ -13,7 +13,10 @@ from monitoring.diagnosis.vocabulary import Cause, Kind, Severity
 from monitoring.diagnosis.wording import name, say
 
 # Real stragglers come and go from step to step.
-PATIENCE = Patience(hold_minutes=2.5, share=0.7, least_samples=6)
+PATIENCE = Patience(hold_minutes=1.5, share=0.7, least_samples=8)
+# A gauge repeats one slow step until the next ends, so several must be seen, or a long time pass.
+LEAST_STEPS = 5
+LONG_MINUTES = 10
 FIRST_SAMPLES = 10
 
 
@@ -38,7 +41,12 @@ def detect(run: Run, limits: Thresholds) -> Outcome:
     )
     drift = arrays.divide(stage_ratios, np.maximum(design, 1)[:, None])
     ratios = arrays.divide(seconds, by_stage[stage_of]) * np.fmax(drift, 1)[stage_of]
-    slow = row_spells(ratios > limit, ~np.isnan(ratios), clock, PATIENCE)
+    slow = [
+        spell
+        for spell in row_spells(ratios > limit, ~np.isnan(ratios), clock, PATIENCE)
+        if spell.last - spell.first >= clock.columns(LONG_MINUTES)
+        or len(np.unique(seconds[spell.rows[0], spell.columns])) >= LEAST_STEPS
+    ]
     episodes = [
         _straggler(run, metric, ratios, spell)
         for spell in joined_by_node(slow, lambda row: metric.places[row].node, clock)

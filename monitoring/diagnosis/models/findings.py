@@ -78,6 +78,10 @@ class Verdict(models.Model):
     due_at = models.DateTimeField(null=True, blank=True, db_index=True)
     # Null asks for the task's whole life to be judged afresh.
     placement_revision = models.PositiveIntegerField(null=True)
+    # After a failure, when to try its past again.
+    retry_at = models.DateTimeField(null=True, blank=True)
+    # {"from", "to", "memory"}: the part of a long life that is still to be judged.
+    backlog = models.JSONField(null=True, blank=True)
     # What detectors carry from one look to the next, such as the run's best step rate.
     memory = models.JSONField(default=dict, blank=True)
 
@@ -87,7 +91,7 @@ class Verdict(models.Model):
     def current(self) -> tuple[State, str]:
         """The state and summary to show: an old all-clear says nothing about now."""
         overdue = self.due_at is not None and timezone.now() - self.due_at > OVERDUE
-        if overdue and self.state != State.ABNORMAL:
+        if overdue and self.state in (State.HEALTHY, State.PARTIAL):
             return State.UNKNOWN, "Checks are overdue. Is the background worker running?"
         return State(self.state), self.summary
 

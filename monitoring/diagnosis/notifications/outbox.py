@@ -1,4 +1,4 @@
-"""Messages are saved with the finding that calls for them, and sent from there until they arrive."""
+"""Messages are saved with the finding that calls for them, and sent until they arrive."""
 
 import logging
 from collections.abc import Iterator

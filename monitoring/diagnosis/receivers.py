@@ -1,0 +1,21 @@
+from typing import Any
+
+from django.dispatch import receiver
+
+from monitoring.diagnosis.notifications.outbox import announce_failure
+from monitoring.diagnosis.rounds import judge_running
+from monitoring.signals import swept
+from tasks.models import Cluster, Task
+from tasks.models.runs import Status
+from tasks.reporting import status_changed
+
+
+@receiver(swept)
+def judge_after_sweep(cluster: Cluster, now: float, **_: Any) -> None:
+    judge_running(cluster, now)
+
+
+@receiver(status_changed)
+def tell_of_failure(task: Task, imported: bool, **_: Any) -> None:
+    if task.status == Status.FAILED and not imported:
+        announce_failure(task)

@@ -1,0 +1,127 @@
+"""Judges a cluster's running tasks on their last minutes, from frames that they share."""
+
+import logging
+import math
+import time
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from django.db import transaction
+from django.db.models import Q, QuerySet, Sum
+
+from monitoring.catalogue.gpu import UTILIZATION
+from monitoring.diagnosis.case import Case
+from monitoring.diagnosis.judge import Judgement, judge
+from monitoring.diagnosis.ledger import moment
+from monitoring.diagnosis.observe import Reader, observe
+from monitoring.diagnosis.observe.incidents import swept_incidents
+from monitoring.diagnosis.team_limits import TeamLimits
+from monitoring.diagnosis.thresholds import Thresholds
+from monitoring.prometheus.client import PrometheusError
+from monitoring.series.frame import Window
+from monitoring.series.reader import readers_for
+from tasks.models import Cluster, Task
+from tasks.models.runs import Status
+
+log = logging.getLogger(__name__)
+
+MINUTE = 60
+CONTEXT_SECONDS = 15 * MINUTE  # Beyond the longest threshold, to see what came before.
+LEAST_COLUMNS = 18
+# What a minute's share of the budget covers. A fleet with more takes turns.
+TASKS_A_MINUTE = 200
+GPUS_A_MINUTE = 3000
+LONGEST_TURN_MINUTES = 5
+# With more new tasks than this, their present comes before their past.
+MANY_NEW_TASKS = 20
+SAVED_AT_ONCE = 100
+
+
+def judged_tasks() -> QuerySet[Task]:
+    started = Task.objects.exclude(status=Status.PENDING).exclude(started_at=None)
+    return started.select_related("verdict", "metric_roles", "cluster")
+
+
+def step_for(reader: Reader, start: float, end: float) -> int:
+    """Whole minutes, so that each column has a sample of its own."""
+    site = reader.cluster.fetcher.site(Window.covering(start, end))
+    return MINUTE * math.ceil(site.interval_of(UTILIZATION) * 0.95 / MINUTE)
+
+
+def lookback_seconds(limits: Thresholds, step: int) -> float:
+    return max(limits.longest_minutes * MINUTE + CONTEXT_SECONDS, LEAST_COLUMNS * step)
+
+
+def gpu_models(cluster: Cluster) -> dict[str, str]:
+    return dict(cluster.nodes.values_list("name", "gpu_model"))
+
+
+def judge_running(cluster: Cluster, now: float | None = None) -> int:
+    """Judge the running tasks that are due, and return how many those were."""
+    now = time.time() if now is None else now
+    running = judged_tasks().filter(cluster=cluster, status=Status.RUNNING)
+    due = list(running.filter(Q(verdict=None) | Q(verdict__due_at__lte=moment(now))))
+    # A task with an unseen past is for `history`, which sees it whole.
+    behind = {task.pk for task in due if _judged_until(task) < now - 2 * CONTEXT_SECONDS}
+    if len(behind) <= MANY_NEW_TASKS:
+        due = [task for task in due if task.pk not in behind]
+    if not due:
+        return 0
+    gpus = running.aggregate(gpus=Sum("gpu_count"))["gpus"] or 0
+    load = running.count() / TASKS_A_MINUTE + gpus / GPUS_A_MINUTE
+    limits, judgements, failure = TeamLimits(), {}, ""
+    try:
+        judgements.update(_judge_each(cluster, due, limits, now))
+    except PrometheusError as error:
+        failure = str(error)
+    for first in range(0, len(due), SAVED_AT_ONCE):
+        with transaction.atomic():
+            for case in Case.open(due[first : first + SAVED_AT_ONCE]):
+                judgement = judgements.get(case.task.pk)
+                if case.task.pk in behind:
+                    case.verdict.placement_revision = None
+                elif case.verdict.diagnosed_until is None:
+                    case.verdict.placement_revision = case.task.placement_revision
+                if judgement:
+                    case.enter(judgement)
+                else:
+                    case.cannot_judge(failure.rstrip(".") or "the checks failed; see the log")
+                case.verdict.due_at = next_look(judgement, limits.of(case.task.team_id), now, load)
+                case.save()
+    return len(due)
+
+
+def next_look(judgement: Judgement | None, limits: Thresholds, now: float, load: float) -> datetime:
+    """A turn is shorter than a hang must last, so every hang is caught forming and timed."""
+    longest = min(LONGEST_TURN_MINUTES, limits.hang_minutes - 1)
+    turn = max(math.floor(min(math.ceil(load), longest)), 1) * MINUTE
+    # All are due at the same moments, so that they go on sharing their frames.
+    due = (now // turn + 1) * turn
+    if judgement and judgement.look_again_at:
+        due = min(due, max(judgement.look_again_at, (now // MINUTE + 1) * MINUTE))
+    return moment(due)
+
+
+def _judged_until(task: Task) -> float:
+    verdict = getattr(task, "verdict", None)
+    until = (verdict and verdict.diagnosed_until) or task.started_at
+    return until.timestamp() if until else 0
+
+
+def _judge_each(
+    cluster: Cluster, tasks: Sequence[Task], limits: TeamLimits, now: float
+) -> Iterable[tuple[int, Judgement]]:
+    readers, models = readers_for(cluster, tasks, now), gpu_models(cluster)
+    step = step_for(readers[tasks[0].pk], now - CONTEXT_SECONDS, now)
+    incidents = swept_incidents(cluster, readers, now)
+    for task in tasks:
+        own = limits.of(task.team_id)
+        window = Window.covering(now - lookback_seconds(own, step), now // step * step, step)
+        memory = task.verdict.memory if hasattr(task, "verdict") else {}
+        try:
+            run = observe(readers[task.pk], window, incidents.get(task.pk, ()), models, memory)
+            yield task.pk, judge(run, own)
+        except PrometheusError:
+            raise
+        except Exception:  # One task's odd data must not cost the others their verdicts.
+            log.exception("Task %s could not be judged.", task.pk)
