@@ -47,7 +47,7 @@ class Origin:
         for one in filters:
             if one.label == "pod":
                 keys = [key for key in keys if one.accepts(self.pods[key])]
-            elif stored := self._stored_name(one.label):
+            elif stored := self.stored_name(one.label):
                 matchers.append(wildcard_matcher(stored, one.patterns, one.negated))
         if not keys:
             return []
@@ -58,7 +58,10 @@ class Origin:
     def matchers_of(self, keys: Sequence[str]) -> list[Matcher]:
         return [*self.scope, one_of(self.pod_label, keys)]
 
-    def _stored_name(self, shown: str) -> str | None:
+    def stored_name(self, shown: str) -> str | None:
+        """What Prometheus calls a label that is shown, where that is certain."""
+        if shown == "pod":
+            return self.pod_label
         if shown == "task" or shown.startswith("exported_") or not is_label_name(shown):
             return None
         if shown == "endpoint":

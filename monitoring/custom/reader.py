@@ -16,9 +16,11 @@ from monitoring.custom.metrics import Metric, is_users, metrics_from
 from monitoring.custom.models import Declarations
 from monitoring.custom.origins import Origin, origins_of
 from monitoring.custom.selection import Selection, life_of
+from monitoring.panels.replies import task_key
 from monitoring.prometheus.client import Prometheus
 from monitoring.prometheus.custom import CustomQueries
 from monitoring.series.frame import Window
+from monitoring.series.reader import TaskReader
 from monitoring.series.resample import Reading
 from tasks.models import Pod, Task
 
@@ -70,7 +72,9 @@ class CustomReader:
             complete = found and not self.prometheus.warnings
             return msgspec.json.encode(found), seconds if complete else 0
 
-        encoded = cache.shared(f"{self.cache_key}:list", encode, self.prometheus.timeout_seconds)
+        encoded = cache.shared(
+            cache.key_of("custom-list", self.identity), encode, self.prometheus.timeout_seconds
+        )
         return {metric.name: metric for metric in msgspec.json.decode(encoded, type=list[Metric])}
 
     @property
@@ -78,11 +82,26 @@ class CustomReader:
         return not self.task.is_active and self.during_life()[1] < time.time() - 300
 
     @property
-    def cache_key(self) -> str:
-        task = self.task
-        ports = ",".join(str(endpoint["port"]) for endpoint in task.monitor_endpoints)
-        identity = f"{task.pk}:{task.placement_revision}:{task.namespace}:{ports}"
-        return f"custom:{self.prometheus.key}:{identity}"
+    def identity(self) -> tuple[object, ...]:
+        """Whatever, about the task, changes its metrics or their labels."""
+        return *task_key(self.task), self.task.name, self.task.monitor_endpoints
+
+    @property
+    def settings_url(self) -> str:
+        return f"/tasks/{self.task.pk}/edit/#metrics-monitor"
+
+    @cached_property
+    def presets(self) -> TaskReader:
+        """The reader of the task's GPU and system signals, and of its archive."""
+        return TaskReader(self.task)
+
+    @property
+    def used_archive(self) -> bool:
+        return False
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"Prometheus warns: {text}" for text in self.prometheus.warnings]
 
     def _list(self) -> list[Metric]:
         start, end = self.during_life()

@@ -120,6 +120,9 @@ class Selection:
     def promql_matchers(self) -> list[Matcher]:
         return self._picks[0].origin.matchers(self.filters) if self._picks else []
 
+    def stored_labels(self, shown: Sequence[str]) -> list[str]:
+        return [self._picks[0].origin.stored_name(name) or name for name in shown]
+
     def read(self, suffix: str, reading: Reading, window: Window) -> Curves:
         """Read the series called the metric's name plus `suffix`."""
         name = self.metric.name + suffix

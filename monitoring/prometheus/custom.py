@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from monitoring.prometheus.client import Prometheus, PrometheusError
 from monitoring.prometheus.dialect import Dialect
-from monitoring.prometheus.promql import Matcher, escape_regex, selector
+from monitoring.prometheus.promql import Matcher, escape_regex, label_name, selector
 from monitoring.prometheus.samples import Labels, Samples
 from monitoring.series.frame import Window
 
@@ -88,19 +88,29 @@ class CustomQueries:
         query = f"last_over_time({self._select(name, matchers)}{_range(start, end)})"
         return self.prometheus.instant(query, end)
 
-    def for_people(self, name: str, matchers: Matchers, shown_as: str) -> str:
-        """PromQL that gives what a chart of a `value`, `rate`, `mean` or quantile shows."""
+    def for_people(
+        self, name: str, matchers: Matchers, form: str, *, share: float, how: str, by: Sequence[str]
+    ) -> str:
+        """PromQL to copy, for a chart of a `rate`, `mean`, `histogram` or plain values."""
 
-        def rate(suffix: str = "") -> str:
-            return f"rate({self._select(name + suffix, matchers)}[2m])"
+        def over(function: str, query: str, *also: str) -> str:
+            labels = ", ".join(map(label_name, [*by, *also]))
+            return f"{function}{f' by ({labels}) ' if labels else ''}({query})"
 
-        if shown_as == "value":
-            return self._select(name, matchers)
-        if shown_as == "rate":
-            return rate()
-        if shown_as == "mean":
-            return f"{rate('_sum')}\n/ {rate('_count')}"
-        return f"histogram_quantile({shown_as}, {rate('_bucket')})"
+        def rate(suffix: str, *kept: str) -> str:
+            query = f"rate({self._select(name + suffix, matchers)}[2m])"
+            return over("sum", query, *kept) if pools else query
+
+        pools = form in ("mean", "histogram") and how in ("mean", "sum")
+        if form == "histogram":
+            query = f"histogram_quantile({share}, {rate('_bucket', 'le')})"
+        elif form == "mean":
+            query = f"{rate('_sum')}\n/ {rate('_count')}"
+        else:
+            query = rate("") if form == "rate" else self._select(name, matchers)
+        if not how or pools:
+            return query
+        return over(how.replace("mean", "avg"), query, *(["quantile"] if form == "summary" else []))
 
     def declared(self, matchers: Matchers) -> dict[str, tuple[str, str]]:
         """Return the type and help that live targets give their metrics, by name."""

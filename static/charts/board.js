@@ -225,7 +225,9 @@ class Board {
       }, ASK_AGAIN_MS);
     }
     card.element.classList.remove("is-stale");
-    card.element.hidden = Boolean(panel.no_data) && !loading && panel.no_data.reason !== "profiling-paused";
+    // An empty chart stays where it has a span to shade, or is the way to its own settings.
+    const stays = loading || panel.no_data?.reason === "profiling-paused" || panel.links;
+    card.element.hidden = Boolean(panel.no_data) && !stays;
     if (card.element.hidden) feed.empty.push(panel);
     if (card.element.hidden || !data.window || (loading && panel.no_data)) card.showMessage("loading", loading && el("p", {}, loading.message));
     else card.show(data);

@@ -70,7 +70,7 @@ export class Card {
     help.textContent = panel.help ?? "";
     query.hidden = !panel.promql;
     csv.href = this.board.csvUrl(panel.id);
-    fill(links, (panel.links ?? []).map((link) => el("a", { href: link.url }, link.label)));
+    fill(links, (panel.links ?? []).map((link) => el("a", { href: view.keepingView(link.url), "data-keep-range": true }, link.label)));
     fill(message, panel.no_data && el("p", {}, prose(panel.no_data.message)));
     plot.setAttribute("aria-label", `${panel.title} chart. Arrow keys read values; plus and minus zoom.`);
     this.showNotes(panel.notices.filter((notice) => notice.kind !== "archived" && notice.message !== panel.no_data?.message));
@@ -92,7 +92,8 @@ export class Card {
 
   showNotes(notices) {
     const distinct = [...new Map(notices.map((notice) => [notice.message, notice])).values()];
-    const notes = distinct.map((notice) => el("p", { class: "chart-note", "data-kind": notice.kind }, el("span", {}, prose(notice.message))));
+    const notes = distinct.map((notice) =>
+      el("p", { class: "chart-note", "data-kind": notice.kind }, prose(notice.message), notice.fix && [" ", el("code", {}, notice.fix)]));
     const more = notes.splice(MOST_NOTES);
     const open = this.parts.notes.querySelector("details")?.open;
     fill(this.parts.notes, notes, more.length > 0 && el("details", { open }, el("summary", {}, plural(more.length, "more note")), more));

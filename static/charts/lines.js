@@ -41,7 +41,7 @@ export function linesOf(panel, { total }) {
     const position = index + (named ? 1 : 0);
     const role = index >= others.length ? "outlier" : series.axis === "right" ? "overlay" : "line";
     const colour = role === "overlay" ? limit : palette[position % palette.length];
-    lines.push({ ...series, role, colour, dashed: series.dashed || Math.floor(position / palette.length) % 2 === 1 });
+    lines.push({ ...series, ...(role === "outlier" && { peaks: null }), role, colour, dashed: series.dashed || Math.floor(position / palette.length) % 2 === 1 });
   });
   if (panel.limit && !total) {
     lines.push({ name: "limit", ...panel.limit, role: "limit", colour: limit, dashed: true, peaks: null });

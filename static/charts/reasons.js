@@ -46,7 +46,8 @@ function endpointReport(endpoint) {
 function explanation({ message, fix, endpoints }) {
   return [
     el("p", {}, prose(message)),
-    endpoints?.length ? el("ul", { class: "chart-endpoints" }, endpoints.map(endpointReport)) : fix && copyable(fix),
+    fix && !endpoints?.some((endpoint) => endpoint.curl === fix) && copyable(fix),
+    endpoints && el("ul", { class: "chart-endpoints" }, endpoints.map(endpointReport)),
   ];
 }
 

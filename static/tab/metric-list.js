@@ -2,7 +2,7 @@
 
 import { debounced, el, fill } from "../charts/dom.js";
 import { reasonBox } from "../charts/reasons.js";
-import { getJson, withParameters } from "../charts/request.js";
+import { getJson } from "../charts/request.js";
 import { plural } from "../charts/units.js";
 import * as view from "../charts/view.js";
 
@@ -63,11 +63,11 @@ export function mountMetricList(element, board) {
     const { signal } = (running = new AbortController());
     let answer;
     try {
-      answer = await getJson(withParameters(element.dataset.url, view.range()), signal);
+      answer = await getJson(element.dataset.url, signal);
     } catch (error) {
       if (signal.aborted) return;
       const reason = error.status === 503 ? "prometheus-unavailable" : "bad-request";
-      answer = { no_data: { reason, message: error.message, action: error.status === 400 && { label: "Reset the range" } } };
+      answer = { no_data: { reason, message: error.message } };
     }
     [running, answeredAt] = [null, Date.now()];
     if (JSON.stringify(answer) === JSON.stringify(reply)) return;
@@ -80,7 +80,6 @@ export function mountMetricList(element, board) {
     view.update({ q: search.value }, { replace: true });
     render();
   }, 200));
-  view.on("range", load);
   view.on("refresh", ({ automatic }) => {
     if (!automatic || (!running && (reply?.no_data || Date.now() - answeredAt > RECHECK_MS))) load();
   });

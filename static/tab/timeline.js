@@ -62,7 +62,7 @@ export function mountTimeline(element, board) {
 
   function draw() {
     if (!reply) return;
-    const { results: events, checks = [], error, next } = reply;
+    const { results: events, checks = [], error, next, incomplete } = reply;
     const titles = new Map([...events.map(({ kind }) => [kind, kind]), ...checks.map(({ kind, title }) => [kind, title])]);
     lanes = [...titles]
       .map(([kind, title]) => ({ kind, title, events: events.filter((event) => event.kind === kind) }))
@@ -73,6 +73,7 @@ export function mountTimeline(element, board) {
     parts.summary.textContent = error ? `Unknown. ${error}`
       : total ? `${plural(total, "event")} in this range${next ? `; ${events.length.toLocaleString("en-US")} are shown, so zoom in for the rest` : ""}`
       : checked ? "None found in this range" : "Nothing could be checked in this range";
+    if (incomplete) parts.summary.append(`. ${incomplete}`);
     fill(parts.checks, checkList(checks, "clear", "Checked, none found", "circle-check"), checkList(checks, "not-collected", "Not collected", "circle-dashed"));
     const newest = events.toSorted((a, b) => b.at - a.at).slice(0, rowCount);
     fill(parts.rows, newest.map((event) => row(event, titles.get(event.kind), board)));
