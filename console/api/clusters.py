@@ -52,7 +52,7 @@ class ClusterSerializer(ConnectionFields, serializers.ModelSerializer):
         return {name: getattr(instance, name) for name in FOR_EVERYONE}
 
 
-class CheckSerializer(serializers.Serializer):
+class DataSourceCheckSerializer(serializers.Serializer):
     title = serializers.CharField()
     state = serializers.ChoiceField(State.values)
     summary = serializers.CharField()
@@ -71,9 +71,9 @@ class ClusterViewSet(NamedResource):
     serializer_class = ClusterSerializer
     permission_classes = [IsAdminOrReading]
 
-    @extend_schema(responses=CheckSerializer(many=True))
+    @extend_schema(responses=DataSourceCheckSerializer(many=True))
     @action(detail=True, permission_classes=[IsAdmin])
     def checks(self, request: Request, pk: str) -> Response:
         """Run the checks of `trainvitals doctor` on this cluster."""
         page = self.paginate_queryset(check_cluster(self.get_object()).checks)
-        return self.get_paginated_response(CheckSerializer(page, many=True).data)
+        return self.get_paginated_response(DataSourceCheckSerializer(page, many=True).data)

@@ -21,7 +21,7 @@ class LinesField(forms.CharField):
         return "\n".join(value) if isinstance(value, list) else value
 
     def clean(self, value: Any) -> list[str]:
-        entries = super().clean(value).replace(",", "\n").splitlines()
+        entries = super().clean(value).removeprefix("\ufeff").replace(",", "\n").splitlines()
         return [entry.strip() for entry in entries if entry.strip()]
 
 
@@ -103,12 +103,12 @@ class SerializerForm(forms.Form):
 
 
 def sentences(detail: Any, place: str = "") -> Iterator[str]:
-    """Flatten a serializer's nested errors, as in "Entry 3, node: There is none called ash."."""
+    """Flatten a serializer's nested errors, as in "Row 3, node: There is none called ash."."""
     if isinstance(detail, str):
         yield f"{place[0].upper()}{place[1:]}: {detail}" if place else detail
         return
     for key, inner in detail.items() if isinstance(detail, dict) else enumerate(detail):
-        step = f"entry {key + 1}" if isinstance(key, int) else key.replace("_", " ")
+        step = f"row {key + 1}" if isinstance(key, int) else key.replace("_", " ")
         if key in ("non_field_errors", "endpoints") or (
             isinstance(inner, str) and isinstance(detail, list)
         ):

@@ -1,10 +1,12 @@
 """The menus, as data, and what the frame of every page shows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from django.http import HttpRequest
 
+from monitoring.dashboards.slurm import any_cluster_has_slurm
 from tasks.access import is_admin
 from tasks.models import Cluster
 
@@ -15,6 +17,7 @@ class Link:
     url: str
     admin_only: bool = False
     also: tuple[str, ...] = ()  # Other paths under which it is the current one.
+    applies: Callable[[], bool] = lambda: True
 
 
 MAIN_MENU = (
@@ -22,7 +25,7 @@ MAIN_MENU = (
     Link("Cluster", "/cluster/", also=("/training/",)),
     Link("Nodes", "/nodes/"),
     Link("Teams", "/teams/"),
-    Link("Slurm", "/slurm/"),
+    Link("Slurm", "/slurm/", applies=any_cluster_has_slurm),
     Link("Jobs", "/jobs/", admin_only=True, also=("/commands/", "/agents/", "/audit/")),
     Link("Settings", "/settings/"),
 )
@@ -54,7 +57,7 @@ def frame(request: HttpRequest) -> dict[str, Any]:
         return [
             (link, request.path.startswith((link.url, *link.also)))
             for link in links
-            if admin or not link.admin_only
+            if (admin or not link.admin_only) and link.applies()
         ]
 
     return {

@@ -36,10 +36,11 @@ def nodes(request: HttpRequest, pk: int) -> HttpResponse:
     cluster = get_object_or_404(Cluster, pk=pk)
     found, text = check_cluster(cluster), request.GET.get("q", "").strip().lower()
     with_gaps = {name for each in found.coverage for name in each.silent}
+    down = {name for each in found.coverage for name in each.down}
     names = with_gaps.union(*(each.reporting for each in found.coverage))
     listed = sorted(
         (name for name in names if text in name.lower()),
-        key=lambda name: (name not in with_gaps, len(name), name),
+        key=lambda name: (name not in down, name not in with_gaps, len(name), name),
     )
     page = page_of(request, listed)
     context = {

@@ -122,6 +122,12 @@ class PodSerializer(_Forgiving):
     exit_code = serializers.IntegerField(read_only=True, allow_null=True)
     restarts = serializers.IntegerField(read_only=True)
 
+    def validate(self, values: dict[str, Any]) -> dict[str, Any]:
+        start, end = values.get("started_at"), values.get("ended_at")
+        if start and end and end < start:
+            raise serializers.ValidationError({"ended_at": ["Must not be before started_at."]})
+        return values
+
     def validate_gpus(self, gpus: list[str] | None) -> list[str]:
         return gpus or []
 
