@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -28,14 +28,17 @@ OLD_NEWS = timedelta(minutes=15)
 
 @dataclass
 class Changes:
-    seen: int = 0
-    created: int = 0
-    updated: int = 0
+    """Ids of tasks."""
 
-    def __add__(self, other: "Changes") -> "Changes":
-        return Changes(
-            self.seen + other.seen, self.created + other.created, self.updated + other.updated
-        )
+    seen: set[int] = field(default_factory=set)
+    created: set[int] = field(default_factory=set)
+    updated: set[int] = field(default_factory=set)
+
+    def __iadd__(self, other: "Changes") -> "Changes":
+        self.seen |= other.seen
+        self.created |= other.created
+        self.updated |= other.updated
+        return self
 
 
 class Batch:
@@ -61,10 +64,10 @@ class Batch:
             return set()
         found: set[int] = set()
         tasks = Task.objects.order_by().values_list("pk", "cluster_id")
-        for field in ("external_id", "uid", "slurm_job_id"):
-            if values := {value for report in reports if (value := getattr(report, field))}:
-                scope = {"cluster": self.cluster} if field == "external_id" else {}
-                rows = tasks.filter(**{f"{field}__in": values}, **scope)
+        for key in ("external_id", "uid", "slurm_job_id"):
+            if values := {value for report in reports if (value := getattr(report, key))}:
+                scope = {"cluster": self.cluster} if key == "external_id" else {}
+                rows = tasks.filter(**{f"{key}__in": values}, **scope)
                 found.update(pk for pk, cluster in rows if cluster == self.cluster.pk)
         named = [report for report in reports if not report.slurm_job_id]
         if not named:
@@ -91,9 +94,9 @@ class Batch:
 
     def _add_to_index(self, run: Run) -> None:
         task = run.task
-        for field in ("external_id", "uid", "slurm_job_id"):
-            if value := getattr(task, field):
-                self._index[field, value][run] = None
+        for key in ("external_id", "uid", "slurm_job_id"):
+            if value := getattr(task, key):
+                self._index[key, value][run] = None
         if not task.slurm_job_id:
             self._index["workload", task.namespace, task.workload][run] = None
             for name in run.attempts:
@@ -111,7 +114,8 @@ class Batch:
         return self.nodes.ensure(seen.node) if seen.node else None
 
     def find_pod(self, run: Run, seen: PodReport, origin: str) -> Pod | None:
-        attempts = run.attempts.get(seen.name, ())
+        if not (attempts := run.attempts.get(seen.name)):
+            return None
         return find_attempt(attempts, seen, self.node_of(seen), origin, self.now)
 
     def place(self, run: Run, pod: Pod | None, seen: PodReport, origin: str) -> Pod:
@@ -160,7 +164,9 @@ class Batch:
             Task.objects.filter(pk__in=discarded).delete()
         for run in runs:
             self._announce(run.task, None if run in new else run.before["status"], history)
-        return Changes(len(runs), len(new), len(changed - new.keys()))
+        return Changes(
+            *({run.task.pk for run in some} for some in (runs, new, changed - new.keys()))
+        )
 
     def _announce(self, task: Task, previous: str | None, history: bool) -> None:
         if task.status == previous:

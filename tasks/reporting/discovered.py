@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
+from math import inf
 
 from django.db import transaction
 from msgspec import structs
@@ -65,7 +66,9 @@ def apply_discovered(
         shares = [(_own_run(batch, report, holders, source), report)]
     runs = []
     for known, share in shares:
-        if known is None and any(_was_deleted(run, share, batch.now) for run in deleted):
+        if known is None and (
+            share.only_if_known or any(_was_deleted(run, share, batch.now) for run in deleted)
+        ):
             continue
         runs.append(run := known or batch.new_run())
         if source in SCHEDULERS:
@@ -122,7 +125,10 @@ def _own_run(
         return runs[0]
     for run, _ in filter(None, holders):
         task = run.task
-        if source not in task.sources or (task.workload == report.name and not task.uid):
+        if source not in task.sources:
+            return run
+        # A pod outlives the job that named it, and stays with that job.
+        if not report.uid if task.uid else task.workload == report.name:
             return run
     return _namesake(batch, report)
 
@@ -134,11 +140,19 @@ def _share_out(
     shares: defaultdict[Run | None, list[PodReport]] = defaultdict(list)
     for seen, held in zip(report.pods, holders, strict=True):
         shares[held[0] if held else None].append(seen)
+    guessed = [run for run in shares if run and run.task.sources == [Source.PROMETHEUS]]
+    if report.kind and len(guessed) > 1:
+        # Pods were grouped by name before kube-state-metrics told their owner.
+        home, *others = sorted(guessed, key=lambda run: run.task.pk or inf)
+        _take_pods(batch, home, [held for held in holders if held and held[0] in others])
+        shares[home] += [seen for run in others for seen in shares.pop(run)]
     if rest := shares.pop(None, None):
         newcomers = structs.replace(report, pods=rest)
-        siblings = (run for run in shares if is_same_workload(run.task, newcomers, batch.now))
-        home = _namesake(batch, newcomers) or next(siblings, None)
-        shares[home if home is None or _may_merge(batch, home, report) else None] += rest
+        siblings = (
+            run for run in filter(None, shares) if is_same_workload(run.task, newcomers, batch.now)
+        )
+        allowed = (run for run in siblings if _may_merge(batch, run, report))
+        shares[_namesake(batch, newcomers) or next(allowed, None)] += rest
     if not shares:
         return [(_namesake(batch, report), report)]
     return [(run, structs.replace(report, pods=pods)) for run, pods in shares.items()]
@@ -148,15 +162,20 @@ def _take_pods(batch: Batch, run: Run, holders: list[tuple[Run, Pod] | None]) ->
     """Move over the pods that were first put in another task, unless a person put them there."""
     losers: dict[Run, None] = {}
     for other, pod in filter(None, holders):
-        if other is not run and pod.origins.get("name") not in PEOPLE:
+        if (
+            other is not run
+            and pod in other.attempts[pod.name]
+            and pod.origins.get("name") not in PEOPLE
+        ):
             other.remove(pod)
             run.add(pod)
             losers[other] = None
     for other in losers:
         if other.pods or set(other.task.origins.values()) & set(PEOPLE):
-            other.task.started_at = other.task.started_at if not other.pods else None
             if not other.pods:
                 claim(other.task, "status", Status.ENDED, Source.PROMETHEUS)
+            elif "started_at" not in other.task.origins:
+                other.task.started_at = None
             batch.settle(other)
         else:
             batch.discard(other)

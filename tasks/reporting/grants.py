@@ -43,11 +43,13 @@ def check_member(member: Person, run: Run, pods_before: Mapping[int, Pod]) -> No
         raise ReportError("namespace", "Only an admin may change it for a discovered task.")
     placed = [pod for pod in run.pods if moved or _shows_more(pod, pods_before.get(id(pod)))]
     if task.namespace and (moved or placed):
-        _require(team, "namespace", "Namespace", task.namespace, "granted_namespaces")
+        _require(
+            team, task.cluster.name, "namespace", "Namespace", task.namespace, "granted_namespaces"
+        )
     nodes = dict(Node.objects.filter(pk__in={p.node_id for p in placed}).values_list("pk", "name"))
     for pod in placed:
         if pod.node_id:
-            _require(team, "pods", "Node", nodes[pod.node_id], "granted_nodes")
+            _require(team, task.cluster.name, "pods", "Node", nodes[pod.node_id], "granted_nodes")
         elif not task.namespace:
             raise ReportError("pods", f"{pod.name} needs a node, or the task a namespace.")
         if pod.ip and not _in_networks(pod.ip, team.granted_networks if team else ()):
@@ -70,9 +72,10 @@ def _shows_more(pod: Pod, before: Pod | None) -> bool:
     return bool(earlier or later or pinned)
 
 
-def _require(team: Team | None, field: str, noun: str, name: str, grant: str) -> None:
+def _require(team: Team | None, cluster: str, field: str, noun: str, name: str, grant: str) -> None:
     patterns = getattr(team, grant) if team else ()
-    if not any(fnmatchcase(name, pattern) for pattern in patterns):
+    names = (f"{cluster}/{name}" if "/" in pattern else name for pattern in patterns)
+    if not any(map(fnmatchcase, names, patterns)):
         raise ReportError(field, f"{noun} {name} is not granted to your team.")
 
 

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from msgspec import UNSET
+from msgspec import UNSET, structs
 
 from tasks.models import ACTIVE, Node, Pod, Source, Status, Task
 from tasks.reporting.claims import EDIT, PEOPLE, SCHEDULERS, claim, fitted, release, same
@@ -21,6 +21,9 @@ def merge_task(task: Task, report: TaskReport, origin: str, now: datetime) -> No
     source = Source.API if origin == EDIT else origin
     if source not in task.sources and origin != EDIT:
         task.sources = [*task.sources, str(source)]
+    if origin == Source.PROMETHEUS and task.name and not report.kind:
+        # A guess from a pod's name is no better than the one before it.
+        report = structs.replace(report, name=UNSET)
     for field in TASK_FIELDS:
         value = getattr(report, field)
         # A blank in a registration is no objection to what discovery knows.
@@ -82,6 +85,8 @@ def merge_pod(pod: Pod, seen: PodReport, node: Node | None, origin: str, now: da
         # It was given up for silent, but only the network or the console was down.
         pod.ended_at, pod.status_reason = None, ""
         release(pod, "ended_at")
+    if origin == Source.PROMETHEUS and seen.restarts is not UNSET:
+        seen = structs.replace(seen, restarts=max(seen.restarts, pod.restarts))
     for field in ("uid", "role", "status_reason", "exit_code", "restarts", "process_port"):
         claim(pod, field, getattr(seen, field), origin)
     _fill(pod, "node_id", node.pk if node else seen.node, origin, None)
@@ -140,14 +145,14 @@ def _widen_times(pod: Pod, seen: PodReport) -> None:
     origin = Source.PROMETHEUS
     if seen.started_at:
         claim(pod, "started_at", min(seen.started_at, pod.started_at or seen.started_at), origin)
-    if "ended_at" not in pod.origins or not seen.ended_at:
+    if "ended_at" not in pod.origins or not (seen.ended_at or pod.outcome):
         claim(pod, "ended_at", seen.ended_at, origin)
-    elif pod.ended_at:
-        exact = seen.status and seen.status != Status.ENDED
-        if exact or not pod.outcome:
-            end = seen.ended_at if exact else max(pod.ended_at, seen.ended_at)
+    elif pod.ended_at and seen.ended_at:
+        if not pod.outcome:
+            # With an outcome comes the scheduler's own time, which beats a last sample.
+            end = seen.ended_at if seen.status else max(pod.ended_at, seen.ended_at)
             claim(pod, "ended_at", end, origin)
-    elif not seen.continues:
+    elif not pod.ended_at and not seen.continues:
         claim(pod, "ended_at", seen.ended_at, origin)
 
 

@@ -7,12 +7,13 @@ from ipaddress import ip_address
 from django.db import transaction
 from msgspec import structs
 
-from tasks.models import Cluster, Node
+from tasks.models import Cluster, Node, Source
 from tasks.reporting.claims import claim, fitted
 from tasks.reporting.reports import NodeReport
 from tasks.reporting.rows import lock, save_changes, snapshot
 
 MAX_ADDRESSES = 16
+REMOVED = "removed"
 
 
 def is_address(text: str) -> bool:
@@ -60,23 +61,47 @@ class Nodes:
 
 
 def report_nodes(
-    cluster: Cluster, reports: list[NodeReport], *, source: str, history: bool = False
+    cluster: Cluster,
+    reports: list[NodeReport],
+    *,
+    source: str,
+    history: bool = False,
+    complete: bool = False,
 ) -> None:
-    """Create or update nodes. History only fills gaps, since the present is known better."""
+    """Create or update nodes. History only fills gaps, since the present is known better.
+
+    `complete` says that any other node whose status came from this source has left the cluster.
+    """
     with transaction.atomic():
         lock(cluster)
         nodes = Nodes(cluster, (report.name for report in reports))
+        listed = set()
         for report in reports:
             node = nodes.ensure(report.name)
+            listed.add(node.pk)
             before = snapshot(node)
             facts = structs.asdict(report)
-            del facts["name"], facts["addresses"]
+            del facts["name"], facts["addresses"], facts["gpu_indices"]
+            if report.gpu_indices:
+                # A card that fell off the bus is still the node's.
+                cards = [report.gpu_indices, node.gpu_indices][:: 1 if history else -1]
+                node.gpu_indices = {**cards[0], **cards[1]}
+                facts["gpu_count"] = len(set(node.gpu_indices.values()))
+            # Kubernetes counts slices of a shared card, and leaves out a broken one.
+            if node.gpu_indices and not report.gpu_indices and source != Source.SLURM:
+                del facts["gpu_count"]
+            elif report.gpu_indices and node.origins.get("gpu_count") == Source.KUBERNETES:
+                node.origins = {**node.origins, "gpu_count": source}
             for field, value in facts.items():
                 current = getattr(node, field)
                 # A value that no source set is an admin's.
-                if not current or (field in node.origins and not history):
+                if not current or (field in node.origins and (not history or field == "gpu_count")):
                     claim(node, field, value, source)
             added = [a for a in dict.fromkeys(report.addresses) if a not in node.addresses]
             if added and not (history and node.addresses):
                 node.addresses = [*node.addresses, *added][-MAX_ADDRESSES:]
             save_changes(node, before)
+        if complete:
+            told = cluster.nodes.filter(origins__status=source).exclude(status=REMOVED)
+            if gone := set(told.values_list("pk", flat=True)) - listed:
+                Node.objects.filter(pk__in=gone).update(status=REMOVED, status_reason="")

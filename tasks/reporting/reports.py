@@ -62,6 +62,8 @@ class TaskReport(Struct, kw_only=True):
     pods: list[PodReport] = []
     # `pods` is the whole list: a person's report removes the others.
     replace_pods: bool = False
+    # It shows no sign of being training, so it may add to a task but not make one.
+    only_if_known: bool = False
 
 
 class NodeReport(Struct, kw_only=True):

@@ -1,3 +1,8 @@
 from django.urls import include, path
 
-urlpatterns = [path("", include("tasks.sources.wrapper.urls"))]
+from tasks.sources.slurm.api import SlurmReportView
+
+urlpatterns = [
+    path("api/v1/sources/slurm/", SlurmReportView.as_view()),
+    path("", include("tasks.sources.wrapper.urls")),
+]

@@ -1,0 +1,166 @@
+"""The queries that find tasks: who held each GPU, and what kube-state-metrics knows of them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from monitoring.catalogue import gpu
+from monitoring.catalogue.types import Exporter, Source
+from monitoring.prometheus.client import Prometheus
+from monitoring.prometheus.presence import Presence, presence
+from monitoring.prometheus.promql import Matcher, one_of, selector
+from monitoring.prometheus.samples import Labels
+from monitoring.prometheus.survey import survey
+
+Values = list[tuple[Labels, float]]
+
+GPU_RESOURCES = Matcher("resource", "=~", "(nvidia|amd)_com_.+")
+CARD_LABELS = ("UUID", "uuid", "instance")
+# How long before the span's end a sample still speaks of "now", whatever the interval.
+RECENT_SECONDS = 300
+
+
+def has_gpu_metrics(prometheus: Prometheus, start: float, end: float) -> bool:
+    """A cheap look at the index, which errs only towards yes."""
+    names = prometheus.get("label/__name__/values", {"start": int(start), "end": math.ceil(end)})
+    signs = ("dcgm_", "kube_pod_container_resource_requests")
+    return any(str(name).lower().startswith(signs) for name in names or ())
+
+
+class Queries:
+    """Everything here is about one span of one cluster."""
+
+    def __init__(self, prometheus: Prometheus, start: float, end: float) -> None:
+        self.prometheus = prometheus
+        self.start, self.end = start, end
+        self.survey = survey(prometheus, start, end)
+        self.gpu_interval = self.survey.interval_of(Exporter.DCGM)
+        self.kube_interval = self.survey.interval_of(Exporter.KUBE)
+        self._matchers = self.survey.dialect.extra_matchers
+        self._namespaces: tuple[Matcher, ...] = ()
+
+    def gpus(self) -> list[Presence]:
+        """The series of as few metrics as show every card and every owner."""
+        probes = {labels["__name__"] for labels in self.survey.series_of(Exporter.DCGM)}
+        found = [series for metric in sorted(probes) for series in self._gpu_presence(metric)]
+        known = {self._holding(series.labels) for series in found}
+        for source in self._utilization_sources:
+            if source.metric in probes:
+                continue
+            listed = self.latest(source.metric)
+            if missing := {self._holding(labels) for labels, _ in listed} - known:
+                found += self._gpu_presence(source.metric)
+                known |= missing
+        return found
+
+    def _holding(self, labels: Labels) -> tuple[str, ...]:
+        card = next((labels[name] for name in CARD_LABELS if name in labels), "")
+        owner = self.survey.workloads.workload_of(labels)
+        return card, labels.get("gpu", ""), labels.get("GPU_I_ID", ""), owner
+
+    def _gpu_presence(self, metric: str) -> list[Presence]:
+        return presence(
+            self.prometheus,
+            metric,
+            self._matchers,
+            (self.start, self.end),
+            interval=self.gpu_interval,
+            names=CARD_LABELS,
+        )
+
+    @cached_property
+    def _utilization_sources(self) -> list[Source]:
+        return [source for source in gpu.UTILIZATION.sources if source.metric in self.survey.names]
+
+    def utilization(self) -> Values:
+        """Each series' newest percent, where that is plausible."""
+        seconds = max(60, 3 * self.gpu_interval)
+        return [
+            (labels, value * source.factor if value <= 1 else value)
+            for source in self._utilization_sources
+            for labels, value in self.latest(source.metric, seconds=seconds)
+            if 0 <= value <= 100
+        ]
+
+    def latest(
+        self, metric: str, matchers: Sequence[Matcher] = (), seconds: float = 0, keep: str = ""
+    ) -> Values:
+        """Each series' last value in the span, or in its last `seconds`."""
+        return self._over_time("last", metric, matchers, seconds, keep)
+
+    def _over_time(
+        self, function: str, metric: str, matchers: Sequence[Matcher], seconds: float, keep: str
+    ) -> Values:
+        window = math.ceil(seconds or self.end - self.start)
+        chosen = selector(metric, [*self._matchers, *matchers])
+        return self._values(f"{function}_over_time({chosen}[{window}s]) {keep}")
+
+    def _values(self, query: str, at: float | None = None) -> Values:
+        samples = self.prometheus.instant(query, at or self.end)
+        return list(zip(samples.labels, samples.values.tolist(), strict=True))
+
+    def gpu_requests(self) -> Values:
+        return self.latest("kube_pod_container_resource_requests", [GPU_RESOURCES], keep="> 0")
+
+    def pods(self, namespaces: Iterable[str]) -> list[Presence]:
+        """`kube_pod_info` in these namespaces, to which the other pod queries then keep."""
+        # Scraped without `honor_labels`, the pod's own labels get a prefix.
+        for prefix in ("exported_", ""):
+            self._namespaces = (one_of(f"{prefix}namespace", namespaces),)
+            found = presence(
+                self.prometheus,
+                "kube_pod_info",
+                [*self._matchers, *self._namespaces],
+                (self.start, self.end),
+                interval=self.kube_interval,
+                names=[f"{prefix}pod"],
+            )
+            if found:
+                break
+        return found
+
+    def of_pods(self, name: str, *, positive: bool = False, recent: bool = False) -> Values:
+        seconds = max(60, 2.5 * self.kube_interval) if recent else 0
+        return self.latest(f"kube_pod_{name}", self._namespaces, seconds, "> 0" if positive else "")
+
+    def finished_samples(self) -> Values:
+        """For how many scrapes each pod has been listed as finished."""
+        matchers = [*self._namespaces, one_of("phase", ("Failed", "Succeeded"))]
+        return self._over_time("sum", "kube_pod_status_phase", matchers, 0, "> 0")
+
+    def pods_at(self, addresses: Iterable[str]) -> Values:
+        return self.latest("kube_pod_info", [one_of("pod_ip", addresses)])
+
+    def of_nodes(self, name: str, label: str = "", values: Iterable[str] = ()) -> Values:
+        matchers = [one_of(label, values)] if label else []
+        seconds = max(RECENT_SECONDS, 3 * self.kube_interval)
+        return self.latest(f"kube_node_{name}", matchers, seconds)
+
+    def machine_cores(self) -> Values:
+        idle = selector("node_cpu_seconds_total", [*self._matchers, Matcher("mode", "=", "idle")])
+        return self._values(f"count without (cpu, mode) ({idle})")
+
+    def machine_memory(self) -> Values:
+        return self._values(selector("node_memory_MemTotal_bytes", self._matchers))
+
+    def exporter_pods(self, series: Sequence[Presence]) -> set[tuple[str, str]]:
+        """(namespace, pod) of the scraped pods themselves, which `up` alone tells for sure."""
+        jobs = {one.labels.get("job", "") for one in series if "pod" in one.labels}
+        targets = self.latest("up", [one_of("job", jobs), Matcher("pod", "!=", "")]) if jobs else []
+        instances = {one.labels.get("instance") for one in series}
+        own = (labels for labels, _ in targets if labels.get("instance") in instances)
+        return {(labels.get("namespace", ""), labels["pod"]) for labels in own}
+
+    def targets_down(self) -> set[str]:
+        down = self._values(f"{selector('up', self._matchers)} == 0")
+        return {labels.get("instance", "") for labels, _ in down}
+
+    def newest(self, metric: str) -> float:
+        """The time of a metric's newest sample in the last minutes, or 0."""
+        found = self._values(f"max(timestamp({selector(metric, self._matchers)}))")
+        return found[0][1] if found else 0
+
+    def scraped_at(self, moment: float, seconds: float) -> bool:
+        """Whether Prometheus took any sample in the seconds before that moment."""
+        up = selector("up", self._matchers)
+        return bool(self._values(f"count(count_over_time({up}[{math.ceil(seconds)}s]))", moment))

@@ -1,0 +1,128 @@
+"""When series existed, to the sample, without reading every sample of a long span.
+
+One coarse query counts each series' samples by bucket. Only the buckets in which a series begins,
+ends or has a gap are then read raw, so the cost follows the number of changes, not the time.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from monitoring.prometheus.client import Prometheus
+from monitoring.prometheus.promql import Matcher, one_of, selector
+from monitoring.prometheus.samples import Labels
+
+SAMPLES_PER_BUCKET = 20
+MIN_BUCKET_SECONDS = 600
+# Up to this many samples, one raw query is cheaper than many small ones.
+FEW_SAMPLES = 100_000
+# With more names than this, an unfiltered query is the quicker one.
+MAX_NAMES = 1000
+
+Stretch = tuple[float, float]
+SeriesKey = frozenset[tuple[str, str]]
+
+
+@dataclass
+class Presence:
+    labels: Labels
+    # The first and last sample of each unbroken stretch, oldest first.
+    stretches: list[Stretch] = field(default_factory=list)
+    # Known only where the last sample was read.
+    last_value: float = math.nan
+
+
+def joined(stretches: list[Stretch], gap_seconds: float) -> list[Stretch]:
+    """Join stretches that overlap or are at most this far apart."""
+    whole: list[Stretch] = []
+    for first, last in sorted(stretches):
+        if whole and first - whole[-1][1] <= gap_seconds:
+            whole[-1] = (whole[-1][0], max(last, whole[-1][1]))
+        else:
+            whole.append((first, last))
+    return whole
+
+
+def presence(
+    prometheus: Prometheus,
+    metric: str,
+    matchers: Sequence[Matcher],
+    span: Stretch,
+    *,
+    interval: float,
+    names: Sequence[str],
+) -> list[Presence]:
+    """`names` are the labels, best first, by which to ask for a few series among many."""
+    start, end = span
+    bucket = math.ceil(max(MIN_BUCKET_SECONDS, SAMPLES_PER_BUCKET * interval))
+    found: dict[SeriesKey, Presence] = {}
+    gap = 2.5 * interval
+
+    def read(extra: Sequence[Matcher], since: float, until: float) -> None:
+        samples = prometheus.raw(selector(metric, [*matchers, *extra]), since, until)
+        for labels, times, values in samples.each():
+            series = found.setdefault(key := _key(labels), Presence(dict(key)))
+            series.stretches += _stretches(times, gap)
+            series.last_value = values[-1]
+
+    if end - start <= 2 * bucket:
+        read((), start, end)
+        return list(found.values())
+    total = math.ceil((end - start) / bucket)
+    start = end - total * bucket
+    query = f"count_over_time({selector(metric, matchers)}[{bucket}s])"
+    counted = prometheus.range(query, start + bucket, end, bucket)
+    if counted.values.sum() <= FEW_SAMPLES:
+        if len(counted):
+            read((), span[0], end)
+        return list(found.values())
+
+    unsteady: defaultdict[int, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    steady: dict[SeriesKey, list[Stretch]] = {}
+    for labels, times, counts in counted.each():
+        positions = np.rint((times - start) / bucket).astype(np.intp)
+        inner = _is_inner(positions, counts)
+        name = next((name for name in names if name in labels), "")
+        for position in positions[~inner].tolist():
+            unsteady[position][name].add(labels.get(name, ""))
+        if inner.any():
+            runs = _stretches(start + bucket * positions[inner].astype(float), bucket)
+            steady[_key(labels)] = [(first - bucket, last) for first, last in runs]
+    for position in sorted(unsteady):
+        until = start + position * bucket
+        wanted = unsteady[position]
+        if "" in wanted or sum(map(len, wanted.values())) > min(MAX_NAMES, len(counted) / 2):
+            read((), until - bucket, until)
+        else:
+            for name, values in wanted.items():
+                read([one_of(name, values)], until - bucket, until)
+    for key, stretches in steady.items():
+        found.setdefault(key, Presence(dict(key))).stretches += stretches
+    for series in found.values():
+        series.stretches = joined(series.stretches, gap)
+    return list(found.values())
+
+
+def _key(labels: Labels) -> SeriesKey:
+    return frozenset(item for item in labels.items() if item[0] != "__name__")
+
+
+def _stretches(times: NDArray[np.float64], gap_seconds: float) -> list[Stretch]:
+    breaks = np.flatnonzero(times[1:] - times[:-1] > gap_seconds)
+    if not len(breaks):
+        return [(float(times[0]), float(times[-1]))]
+    firsts, lasts = times[np.r_[0, breaks + 1]], times[np.r_[breaks, -1]]
+    return list(zip(firsts.tolist(), lasts.tolist(), strict=True))
+
+
+def _is_inner(positions: NDArray[np.intp], counts: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Which buckets are full, and between two that are not empty."""
+    follows = positions[1:] - positions[:-1] == 1
+    inner = np.zeros(len(positions), dtype=bool)
+    inner[1:-1] = follows[1:] & follows[:-1]
+    # A bucket's edges may let in one sample more or fewer.
+    return inner & (counts >= counts.max() - 1)

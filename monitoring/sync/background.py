@@ -1,0 +1,63 @@
+import logging
+import time
+
+from celery import shared_task
+
+from monitoring.sync import history
+from monitoring.sync.run import polled_sources, sync_if_free
+from tasks.models import Cluster, ClusterSource
+from tasks.scheduling import every
+from tasks.sources.errors import SourceError
+from tasks.sources.state import lease
+
+logger = logging.getLogger(__name__)
+
+SYNC_SECONDS = 15
+# History then goes to the back of the queue, so that it holds up nothing.
+HISTORY_TURN_SECONDS = 10
+
+
+@every(SYNC_SECONDS, quick=True)
+def sync_clusters() -> None:
+    """Send one function for each source of each cluster, so that a dead one delays no other."""
+    for cluster in Cluster.objects.all():
+        for source in polled_sources(cluster):
+            sync_one.apply_async([source.pk], expires=4 * SYNC_SECONDS)
+
+
+@shared_task
+def sync_one(source_id: int) -> None:
+    if not (source := _find(source_id)):
+        return
+    known = source.error
+    try:
+        sync_if_free(source)
+    except SourceError as error:
+        if str(error) != known:
+            logger.warning("%s cannot be synced: %s", source, error)
+        return
+    if source.history_percent is not None:
+        load_history.delay(source_id)
+
+
+@shared_task
+def load_history(source_id: int) -> None:
+    if not (source := _find(source_id)):
+        return
+    deadline = time.monotonic() + HISTORY_TURN_SECONDS
+    with lease(source, "loading_until") as ours:
+        if not ours:
+            return
+        try:
+            for _ in history.load(source):
+                if time.monotonic() > deadline:
+                    break
+        except SourceError as error:
+            logger.warning("The history of %s waits: %s", source.cluster, error)
+            return
+    if source.history_percent is not None:
+        load_history.delay(source_id)
+
+
+def _find(source_id: int) -> ClusterSource | None:
+    return ClusterSource.objects.select_related("cluster").filter(pk=source_id).first()

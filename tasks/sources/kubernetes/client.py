@@ -1,0 +1,144 @@
+"""The two things that we ask of an API server: list, and what changed since. Both only read."""
+
+import ssl
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+import orjson
+import requests
+import urllib3
+from requests.adapters import HTTPAdapter
+
+from tasks.sources.errors import SourceError
+from tasks.sources.kubernetes.kubeconfig import Access
+
+Json = dict[str, Any]
+
+PAGE_SIZE = 500
+TIMEOUT_SECONDS = (3, 30)
+WATCH_SECONDS = 1
+
+
+class NotInstalledError(SourceError):
+    pass
+
+
+class ForbiddenError(SourceError):
+    pass
+
+
+class ExpiredError(SourceError):
+    """The server no longer remembers that version, as after its restart: list again."""
+
+
+class _Adapter(HTTPAdapter):
+    def __init__(self, access: Access) -> None:
+        self._tls: dict[str, Any] = {"ssl_context": _tls_context(access)}
+        if access.server_name:
+            self._tls["server_hostname"] = access.server_name
+        super().__init__(pool_maxsize=16)
+
+    def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(*args, **kwargs)
+        return host, {"cert_reqs": pool["cert_reqs"], **self._tls}
+
+    def cert_verify(self, *_: Any) -> None:
+        """The context decides. Left to itself, requests would add the public authorities."""
+
+
+def _tls_context(access: Access) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cadata=access.authority.decode() or None)
+        # Many clusters' own authorities lack extensions that Python 3.13 came to demand.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if not access.verify:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        if access.certificate_and_key:
+            with tempfile.NamedTemporaryFile() as file:
+                file.write(access.certificate_and_key)
+                file.flush()
+                context.load_cert_chain(file.name, password="")
+    except (ssl.SSLError, ValueError):
+        raise SourceError("The kubeconfig's certificates or key cannot be read.") from None
+    return context
+
+
+class Client:
+    def __init__(self, access: Access) -> None:
+        self._server = access.server
+        self._name = f"Kubernetes at {urlsplit(access.server).netloc}"
+        self._session = requests.Session()
+        self._session.trust_env = False
+        self._session.verify = access.verify
+        self._session.mount("https://", _Adapter(access))
+        if access.token:
+            self._session.headers["Authorization"] = f"Bearer {access.token}"
+
+    def close(self) -> None:
+        self._session.close()
+
+    def pages(self, path: str) -> Iterator[tuple[list[Json], str]]:
+        """Yield a list's objects a page at a time, with the list's version."""
+        token = None
+        while True:
+            with self._get(path, {"limit": PAGE_SIZE, "continue": token}) as reply:
+                page = orjson.loads(reply.content)
+                items, metadata = page["items"] or [], page["metadata"]
+                version, token = metadata["resourceVersion"], metadata.get("continue")
+            yield items, version
+            if not token:
+                return
+
+    def events(self, path: str, version: str) -> Iterator[tuple[str, Json]]:
+        """Yield each change since that version, a deleted object's last state included."""
+        query = {
+            "watch": 1,
+            "resourceVersion": version,
+            "timeoutSeconds": WATCH_SECONDS,
+            "allowWatchBookmarks": "true",
+        }
+        with self._get(path, query) as reply:
+            for line in filter(None, reply.iter_lines(2**16)):
+                event = orjson.loads(line)
+                if event["type"] == "ERROR":
+                    raise ExpiredError(f"{self._name} has forgotten version {version}.")
+                yield event["type"], event["object"]
+
+    @contextmanager
+    def _get(self, path: str, query: Json) -> Iterator[requests.Response]:
+        try:
+            with self._session.get(
+                self._server + path,
+                params=query,
+                timeout=TIMEOUT_SECONDS,
+                stream=True,
+                allow_redirects=False,
+            ) as reply:
+                self._check(reply.status_code, path.rpartition("/")[2])
+                yield reply
+        except requests.exceptions.SSLError:
+            raise SourceError(f"{self._name} has a certificate that is not trusted.") from None
+        except (requests.Timeout, urllib3.exceptions.TimeoutError):
+            raise SourceError(f"{self._name} did not answer in time.") from None
+        except (requests.RequestException, urllib3.exceptions.HTTPError):
+            raise SourceError(f"{self._name} cannot be reached.") from None
+        except (ValueError, LookupError, TypeError):
+            raise SourceError(f"{self._name} did not answer as an API server does.") from None
+
+    def _check(self, status: int, resource: str) -> None:
+        if status == 401:
+            raise SourceError(f"{self._name} does not accept the credentials (401).")
+        if status == 403:
+            raise ForbiddenError(
+                f"{self._name} does not let us list and watch {resource} (403). "
+                "Apply deploy/kubernetes/rbac.yaml."
+            )
+        if status == 404:
+            raise NotInstalledError(f"{self._name} has no {resource} (404). Check its URL.")
+        if status == 410:
+            raise ExpiredError(f"{self._name} has forgotten the version of {resource}.")
+        if status != 200:
+            raise SourceError(f"{self._name} answered {status} for {resource}.")

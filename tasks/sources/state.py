@@ -1,0 +1,74 @@
+"""Each cluster's sources: their rows, one sync at a time, and how the last one went."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import Q
+from django.utils import timezone
+
+from tasks.models import Cluster, ClusterSource, Source
+from tasks.reporting import withdraw
+from tasks.sources import conf
+from tasks.sources.errors import SourceError
+
+DISCOVERY = (Source.KUBERNETES, Source.SLURM, Source.PROMETHEUS)
+# A worker that was killed holds its lease no longer than this.
+LEASE = timedelta(seconds=150)
+
+
+def source_of(cluster: Cluster, kind: str) -> ClusterSource:
+    """Only Prometheus is on until someone says otherwise."""
+    defaults = {"enabled": kind == Source.PROMETHEUS}
+    source = ClusterSource.objects.get_or_create(cluster=cluster, kind=kind, defaults=defaults)[0]
+    source.cluster = cluster
+    if kind == Source.KUBERNETES and not source.options and _runs_in(cluster):
+        update(source, enabled=True, options={"access": "in-cluster"})
+    return source
+
+
+def _runs_in(cluster: Cluster) -> bool:
+    return cluster.name == conf.IN_CLUSTER.value
+
+
+def update(source: ClusterSource, **fields: Any) -> None:
+    """Write only these fields: an admin, a sync and the history loader share the row."""
+    ClusterSource.objects.filter(pk=source.pk).update(**fields)
+    for field, value in fields.items():
+        setattr(source, field, value)
+
+
+def switch(source: ClusterSource, *, enabled: bool) -> None:
+    if source.enabled and not enabled:
+        withdraw(source.cluster, source.kind)
+    if source.enabled != enabled:
+        update(source, enabled=enabled, error="")
+
+
+@contextmanager
+def lease(source: ClusterSource, field: str = "syncing_until") -> Iterator[bool]:
+    """Yield whether we got it. If so, `source` is read afresh."""
+    now = timezone.now()
+    row = ClusterSource.objects.filter(pk=source.pk)
+    free = Q(**{field: None}) | Q(**{f"{field}__lt": now})
+    if not row.filter(free).update(**{field: now + LEASE}):
+        yield False
+        return
+    try:
+        source.refresh_from_db()
+        yield True
+    finally:
+        row.update(**{field: None})
+
+
+@contextmanager
+def recording(source: ClusterSource) -> Iterator[None]:
+    """Note a sync's success, or its failure, which leaves the source's tasks as they were."""
+    started = timezone.now()
+    try:
+        yield
+    except SourceError as error:
+        update(source, error=str(error))
+        raise
+    update(source, synced_at=started, error="")
