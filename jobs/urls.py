@@ -21,4 +21,5 @@ urlpatterns = [
     re_path(rf"{_WORK}/report\Z", protocol.report),
     path("", include("jobs.distribution.urls")),
     path("api/v1/", include(router.urls)),
+    path("", include("jobs.pages.urls")),
 ]

@@ -1,0 +1,1 @@
+"""What needs both batch jobs and monitoring."""

@@ -1,3 +1,12 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from console.fleet import api, views
+
+urlpatterns = [
+    path("jobs/new/estimate/", views.job_estimate),
+    path("jobs/<int:pk>/proof/", views.job_proof),
+    path("tasks/<int:pk>/profiling/", views.task_profiling),
+    path("api/v1/jobs/preview/", api.JobPreview.as_view()),
+    path("api/v1/jobs/<int:pk>/proof/", api.JobProof.as_view()),
+    path("api/v1/tasks/<int:pk>/profiling/", api.TaskProfiling.as_view()),
+]

@@ -61,6 +61,10 @@ def _check(login: Login, options: Options) -> None:
             read(login)
         except ValueError as error:
             raise ValidationError({name: [str(error)]}) from None
+    check_options(options)
+
+
+def check_options(options: Options) -> None:
     if console_is_plain_http() and not options.allow_http:
         problem = "The console's address is plain HTTP, which agents refuse unless this is set."
         raise ValidationError({"allow_http": [problem]})
