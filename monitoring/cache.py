@@ -1,5 +1,6 @@
 """Redis as a cache with a size cap. Without it, or while it is down, every read is a miss."""
 
+import hashlib
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -72,6 +73,11 @@ def _try(action: Callable[[Any], T], otherwise: T) -> T:
         logger.warning("Working without the cache: Redis failed (%s).", type(error).__name__)
         _down_until[url] = time.monotonic() + RETRY_SECONDS
         return otherwise
+
+
+def key_of(kind: str, *parts: object) -> str:
+    """Make a key of any length's worth of things that have a stable `repr`."""
+    return f"{kind}:{hashlib.sha256(repr(parts).encode()).hexdigest()[:32]}"
 
 
 def is_available() -> bool:

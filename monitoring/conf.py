@@ -19,7 +19,8 @@ ARCHIVE_RETENTION_DAYS = setting(
     "ARCHIVE_RETENTION_DAYS",
     whole(),
     365,
-    "Days after a task's end until its archived charts are deleted. 0 keeps them for ever.",
+    "Days that a task's archived charts and events are kept after it ends, or after it was "
+    "added if that is later. 0 keeps them for ever.",
 )
 IDLE_BELOW_PERCENT = setting(
     "IDLE_BELOW_PERCENT", number(0, 100), 5.0, "A GPU counts as idle below this utilization."

@@ -1,3 +1,8 @@
-from django.urls import URLPattern
+from django.urls import URLPattern, path
 
-urlpatterns: list[URLPattern] = []
+from monitoring.api import TaskEvents, TaskMetrics
+
+urlpatterns: list[URLPattern] = [
+    path("api/v1/tasks/<int:pk>/metrics/", TaskMetrics.as_view(), name="task-metrics"),
+    path("api/v1/tasks/<int:pk>/events/", TaskEvents.as_view(), name="task-events"),
+]

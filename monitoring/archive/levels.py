@@ -8,6 +8,7 @@ from typing import NamedTuple
 import orjson
 
 from monitoring.series.frame import BASE_STEP, Window
+from monitoring.series.holdings import merged
 from monitoring.series.placements import Placements
 from tasks.models import Cluster
 
@@ -53,3 +54,11 @@ def fingerprint(
 
 def _digest(value: object) -> str:
     return hashlib.sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest()[:20]
+
+
+def hours_of(placements: Placements, now: float) -> list[Slot]:
+    """Return the base tiles in which any pod ran."""
+    spans = merged(
+        [(each.start, min(each.end, now)) for each in placements.all if each.start <= now]
+    )
+    return sorted({slot for start, end in spans for slot in slots_over(start, end, BASE_STEP)})

@@ -35,7 +35,7 @@ class ArchiveReader:
 
     @cached_property
     def tiles(self) -> dict[Slot, Tile]:
-        filled = Tile.objects.filter(task=self.task).exclude(first_sample=None)
+        filled = Tile.objects.filter(task_id=self.task.pk or 0).exclude(first_sample=None)
         return {Slot(tile.step, tile.index): tile for tile in filled}
 
     def names(self, prefix: str = "") -> set[str]:

@@ -1,5 +1,7 @@
 """Every signal and chart, as data. The tab, the API, Grafana and the docs all come from here."""
 
+from functools import cache
+
 from monitoring.catalogue import anomalies, gpu, rdma, system
 from monitoring.catalogue.types import Category, Panel, Signal
 
@@ -30,3 +32,16 @@ METRIC_NAMES = frozenset(
 
 def panels_of(category: Category | str) -> list[Panel]:
     return [panel for panel in PANELS.values() if panel.category == category]
+
+
+@cache
+def related_signals() -> tuple[tuple[Signal, ...], ...]:
+    """Group the signals that read the same metrics, so that one fetch can serve a group."""
+    groups: list[tuple[set[str], list[Signal]]] = []
+    for signal in SIGNALS.values():
+        metrics, members = {source.metric for source in signal.all_sources}, [signal]
+        for other in [group for group in groups if group[0] & metrics]:
+            groups.remove(other)
+            metrics, members = metrics | other[0], other[1] + members
+        groups.append((metrics, members))
+    return tuple(tuple(members) for _, members in groups)

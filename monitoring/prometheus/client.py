@@ -5,7 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,7 +16,7 @@ import requests
 import urllib3
 
 from monitoring import conf
-from monitoring.prometheus.connection import Connection, connect
+from monitoring.prometheus.connection import Connection, CredentialsError, connect
 from monitoring.prometheus.samples import Labels, RawSeries, Samples
 from tasks.models import Cluster
 
@@ -26,6 +26,13 @@ REST_SECONDS = 3
 MAX_POINTS = 11_000
 MAX_REPLY_BYTES = 512 * 2**20
 BACKGROUND_PATIENCE = 4
+_CASED_LABELS = {
+    name.lower(): name
+    for name in (
+        *("UUID", "Hostname", "modelName", "GPU_I_ID", "GPU_I_PROFILE"),
+        *("DCGM_FI_DEV_MINOR_NUMBER", "DCGM_FI_DRIVER_VERSION"),
+    )
+}
 
 
 class PrometheusError(Exception):
@@ -106,7 +113,10 @@ class Prometheus:
         known = _links.get(self.cluster.pk)
         if known is None or known[0] != self.key:
             slots = threading.Semaphore(conf.PROMETHEUS_CONCURRENCY.value)
-            known = _links[self.cluster.pk] = (self.key, _Link(connect(self.cluster), slots))
+            try:
+                known = _links[self.cluster.pk] = (self.key, _Link(connect(self.cluster), slots))
+            except CredentialsError as error:
+                raise PrometheusError(str(error)) from None
         return known[1]
 
     def instant(self, query: str, at: float | None = None) -> Samples:
@@ -118,10 +128,12 @@ class Prometheus:
 
         These are the same on every backend, and an ended series does not linger in them.
         """
+        self._check_span(end - start + 2)
         # Prometheus 3 leaves out a range's left edge.
         return self.instant(f"{selector}[{math.ceil(end - start) + 1}s]", end)
 
     def range(self, query: str, start: float, end: float, step: float) -> Samples:
+        self._check_span(end - start)
         # Without `nocache`, VictoriaMetrics shifts the timestamps.
         span = {"start": f"{start:.3f}", "end": f"{end:.3f}", "step": step, "nocache": 1}
         return self._samples("query_range", {"query": query, **span})
@@ -132,8 +144,7 @@ class Prometheus:
         found: dict[frozenset[tuple[str, str]], Labels] = {}
         while True:
             until = min(end, start + span)
-            form = {"match[]": selector, "start": int(start), "end": math.ceil(until)}
-            part = self._decode(self._call("POST", "series", form), list[Labels] | None) or []
+            part = self._series(selector, start, until)
             if until >= end and not found:
                 return part
             found.update({frozenset(labels.items()): labels for labels in part})
@@ -145,12 +156,34 @@ class Prometheus:
         """GET `/api/v1/<path>` and return its `data`."""
         return self._decode(self._call("GET", path, params or {}), Any)
 
+    def _series(self, selector: str, start: float, end: float) -> list[Labels]:
+        if not self.connection.series_takes_regex and ("=~" in selector or "!~" in selector):
+            query = f"last_over_time({selector}[{math.ceil(end - start) + 1}s])"
+            return self.instant(query, end).labels
+        form = {"match[]": selector, "start": int(start), "end": math.ceil(end)}
+        found = self._decode(self._call("POST", "series", form), list[Labels] | None) or []
+        return self._in_usual_case(found)
+
+    def _in_usual_case(self, series: list[Labels]) -> list[Labels]:
+        """Azure Monitor gives label names back in any case."""
+        if not self.connection.one_metric_per_query:
+            return series
+        return [
+            {_CASED_LABELS.get(name.lower(), name): value for name, value in labels.items()}
+            for labels in series
+        ]
+
+    def _check_span(self, seconds: float) -> None:
+        if seconds > (most := self.connection.max_query_span_seconds or math.inf):
+            raise QueryTooLargeError(f"{self._name} answers for {most / 86400:g} days at most.")
+
     def _samples(self, path: str, form: Mapping[str, Any]) -> Samples:
         result = self._decode(self._call("POST", path, form), _Result).result
         try:
-            return Samples.parse(result or [])
+            samples = Samples.parse(result or [])
         except (msgspec.DecodeError, ValueError):
             raise PrometheusError(f"{self._name} sent samples that are not numbers.") from None
+        return replace(samples, labels=self._in_usual_case(samples.labels))
 
     def _decode(self, data: msgspec.Raw, shape: Any) -> Any:
         try:
@@ -201,6 +234,8 @@ class Prometheus:
                 stream=True,
             ) as response:
                 return response, self._read(response, deadline)
+        except CredentialsError as error:
+            raise PrometheusError(str(error)) from None
         except (requests.Timeout, urllib3.exceptions.TimeoutError, TimeoutError):
             cause = f"{self._name} did not answer within {self.timeout_seconds:g} s."
             raise link.rest(REST_SECONDS, cause) from None
@@ -234,12 +269,8 @@ class Prometheus:
         try:
             envelope = msgspec.json.decode(body, type=_Envelope)
         except msgspec.DecodeError:
-            is_html = body.lstrip()[:1] == b"<" or "html" in response.headers.get(
-                "Content-Type", ""
-            )
             raise PrometheusError(
-                f"{self._name} answered {status} with {'an HTML page' if is_html else 'text'}, "
-                "not with the Prometheus API. Check the URL and its path."
+                f"{self._name} answered {status} {_not_the_api(status, body)}"
             ) from None
         if envelope.status != "success" or status != 200:
             too_large = any(sign in envelope.error.lower() for sign in _TOO_LARGE_SIGNS)
@@ -250,6 +281,18 @@ class Prometheus:
 
 
 _TOO_LARGE_SIGNS = ("too many samples", "maximum resolution", "exceed", "maxsamples", "maxpoints")
+
+
+def _not_the_api(status: int, body: bytes) -> str:
+    is_html = body.lstrip()[:1] == b"<"
+    if status in (502, 503, 504):
+        return f"with {'an HTML page' if is_html else 'text'}: it, or its proxy, is down."
+    if is_html or status == 200:
+        return (
+            f"with {'an HTML page' if is_html else 'text'}, not the Prometheus API. Check the URL."
+        )
+    text = " ".join(body[:200].decode(errors="replace").split())
+    return f"with “{text}”.{' Check the URL and its path.' if status == 404 else ''}"
 
 
 def _retry_after_seconds(response: requests.Response) -> float:

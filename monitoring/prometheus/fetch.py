@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -25,6 +25,7 @@ SAMPLES_PER_QUERY = 1_100_000
 # Azure Monitor answers for at most 32 days at a time.
 SECONDS_PER_QUERY = 30 * 86400
 USUAL_DEVICES_PER_NODE = 8
+REMEMBERED_PIECES = 3
 # cAdvisor stamps its own samples, at irregular moments; the agent may be held up for a moment.
 _SLACK = {Exporter.CADVISOR: 3.0, Exporter.AGENT: 2.5}
 
@@ -62,7 +63,9 @@ class Fetcher:
     def __init__(self, prometheus: Prometheus, now: float | None = None) -> None:
         self.prometheus = prometheus
         self.now = time.time() if now is None else now
-        self._answers: dict[tuple[str, float, float], Samples] = {}
+        # Neighbouring signals often share a metric or an input.
+        self._raw = lru_cache(maxsize=1)(prometheus.raw)
+        self._pieces: dict[tuple[Signal, Window, Scope], Frame] = {}
 
     @cached_property
     def nodes(self) -> dict[str, list[str]]:
@@ -118,6 +121,13 @@ class Fetcher:
         return False
 
     def _piece(self, signal: Signal, window: Window, scope: Scope, site: Site) -> Frame:
+        key = (signal, window, scope)
+        if key not in self._pieces:
+            frame = self._new_piece(signal, window, scope, site)
+            self._pieces = dict(list(self._pieces.items())[-REMEMBERED_PIECES:]) | {key: frame}
+        return self._pieces[key]
+
+    def _new_piece(self, signal: Signal, window: Window, scope: Scope, site: Site) -> Frame:
         try:
             if signal.formula:
                 return self._derive(signal, window, scope, site)
@@ -140,15 +150,11 @@ class Fetcher:
             concerned = np.flatnonzero((first.values == formula.needs_value).any(axis=1))
             if not len(concerned):
                 return Frame.empty(window)
-            if all(nodes := frozenset(first.rows[number].node for number in concerned)):
+            nodes = frozenset(first.rows[number].node for number in concerned)
+            if formula.lookback_seconds and all(nodes):
                 scope = Scope(nodes)
         longer = Window.covering(window.first - formula.lookback_seconds, window.last, window.step)
-        inputs = [
-            first
-            if (each, longer) == (formula.inputs[0], window)
-            else self._piece(each, longer, scope, site)
-            for each in formula.inputs
-        ]
+        inputs = [self._piece(each, longer, scope, site) for each in formula.inputs]
         frame = formula.compute(*inputs).columns(window)
         if signal.sparse:
             frame = frame.take(np.flatnonzero((frame.values > 0).any(axis=1)).tolist())
@@ -186,12 +192,7 @@ class Fetcher:
             samples = self._reduced(sources[0], series, sampling, window.at_step(step))
             return Fetched(samples, sources, Sampling(step, slack=1))
         start, end = sampling.span_needed(window)
-        key = (series, start, min(end, self.now))
-        if key not in self._answers:
-            # Neighbouring signals often share a metric; older answers would only take memory.
-            self._answers = dict(list(self._answers.items())[-2:])
-            self._answers[key] = self.prometheus.raw(*key)
-        return Fetched(self._answers[key], sources, sampling)
+        return Fetched(self._raw(series, start, min(end, self.now)), sources, sampling)
 
     def _reduced(self, source: Source, series: str, sampling: Sampling, window: Window) -> Samples:
         seconds = math.ceil(sampling.reach_seconds)

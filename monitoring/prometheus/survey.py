@@ -57,7 +57,8 @@ class Survey:
 
     def exports(self, signal: Signal) -> bool:
         if signal.formula:
-            return all(map(self.exports, signal.formula.inputs))
+            # A sparse signal looks for one value of its first input, and can do without the rest.
+            return all(map(self.exports, signal.formula.inputs[: 1 if signal.sparse else None]))
         return any(source.metric in self.names for source in signal.sources)
 
     def interval_of(self, exporter: Exporter) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 
 from monitoring.catalogue.types import Per
 from monitoring.series import merge
-from monitoring.series.frame import Flag, Frame, Mask, Row
+from monitoring.series.frame import Flag, Frame, Mask, Row, Window
 from monitoring.series.placements import Placement, Placements, Span
 
 # Within one scrape, the card's own series beats those that name a pod.
@@ -76,10 +76,13 @@ class _Claim(NamedTuple):
 class Attribution:
     """One frame, seen from one task."""
 
-    def __init__(self, frame: Frame, per: Per, placements: Placements) -> None:
+    def __init__(
+        self, frame: Frame, per: Per, placements: Placements, window: Window | None = None
+    ) -> None:
         self.per = per
-        self.placements = placements.during(frame.window.opens, frame.window.last)
-        self.frame = self._concerning_task(frame)
+        window = window or frame.window
+        self.placements = placements.during(window.opens, window.last)
+        self.frame = self._concerning_task(frame).columns(window)
 
     def on_nodes(self) -> Frame:
         """Return every device of the task's nodes, while the task was there, with no owners."""

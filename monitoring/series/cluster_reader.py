@@ -1,6 +1,5 @@
 """Reads a cluster's signals: from recent tiles where it can, else from Prometheus."""
 
-import hashlib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -103,7 +102,7 @@ class ClusterReader:
             return codec.encode(frame), 0 if self.prometheus.warnings else SPARSE_SHARED_SECONDS
 
         named = (sorted(scope.nodes or ()), sorted(scope.workloads), sorted(scope.uuids), window)
-        key = f"sparse:{self.prometheus.key}:{signal.id}:{hashlib.sha256(repr(named).encode()).hexdigest()}"
+        key = cache.key_of("sparse", self.prometheus.key, signal.id, named)
         return codec.decode(cache.shared(key, fetch, self.prometheus.timeout_seconds))
 
     def _in_scope(self, tile: Frame, scope: Scope) -> Frame:

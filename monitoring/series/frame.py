@@ -79,6 +79,14 @@ class Row(NamedTuple):
     labels: tuple[tuple[str, str], ...] = ()  # A custom metric's own labels.
 
     @property
+    def title(self) -> str:
+        """Name the device for people, as in "node-07 GPU 5"."""
+        if self.gpu or self.uuid:
+            return f"{self.node or self.pod} GPU {self.gpu_name or self.uuid}".strip()
+        port = f" port {self.port}" if self.port not in ("", "1") else ""
+        return f"{self.node} {self.device}{port}" if self.device else self.pod or self.node
+
+    @property
     def gpu_name(self) -> str:
         return f"{self.gpu}/{self.mig}" if self.mig else self.gpu
 

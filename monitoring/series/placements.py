@@ -2,8 +2,7 @@
 
 import hashlib
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
@@ -50,6 +49,7 @@ class Placement(NamedTuple):
     gpus: tuple[GpuName, ...]
     gpu_count: int | None
     workloads: tuple[str, ...]  # What exporters may call this pod.
+    fills_node: bool = False  # It holds as many GPUs as its node is known to have.
 
     @property
     def declared_gpus(self) -> int:
@@ -81,6 +81,7 @@ class Placements:
                 "ended_at",
                 "gpus",
                 "gpu_count",
+                "node__gpu_count",
             )
             for task_id, *pod in pods.exclude(started_at=None).values_list(*fields):
                 found[task_id].append(_placement(by_id[task_id], *pod))
@@ -100,29 +101,28 @@ class Placements:
     def life(self) -> Span:
         return min(each.start for each in self.all), max(each.end for each in self.all)
 
+    def _by(self, keys: Callable[[Placement], Iterable[str]]) -> dict[str, list[Placement]]:
+        found: dict[str, list[Placement]] = {}
+        for each in self.all:
+            for key in keys(each):
+                found.setdefault(key, []).append(each)
+        return found
+
     @cached_property
     def by_node(self) -> dict[str, list[Placement]]:
-        found = defaultdict(list)
-        for each in self.all:
-            if each.node:
-                found[each.node].append(each)
-        return dict(found)
+        return self._by(lambda each: [each.node] if each.node else [])
+
+    @cached_property
+    def by_pod(self) -> dict[str, list[Placement]]:
+        return self._by(lambda each: [each.pod])
 
     @cached_property
     def by_workload(self) -> dict[str, list[Placement]]:
-        found = defaultdict(list)
-        for each in self.all:
-            for workload in each.workloads:
-                found[workload].append(each)
-        return dict(found)
+        return self._by(lambda each: each.workloads)
 
     @cached_property
     def by_uuid(self) -> dict[str, list[Placement]]:
-        found = defaultdict(list)
-        for each in self.all:
-            for uuid in {name.card for name in each.gpus if name.by == "uuid"}:
-                found[uuid].append(each)
-        return dict(found)
+        return self._by(lambda each: {name.card for name in each.gpus if name.by == "uuid"})
 
     @cached_property
     def scope(self) -> Scope:
@@ -154,6 +154,7 @@ def _placement(
     ended_at: datetime | None,
     gpus: list[str],
     gpu_count: int | None,
+    node_gpu_count: int | None,
 ) -> Placement:
     ended_at = ended_at or task.ended_at
     scheduled = (
@@ -169,4 +170,5 @@ def _placement(
         tuple(GpuName.parse(str(text)) for text in gpus),
         gpu_count,
         (scheduled, wrapper_workload(task.pk, name)),
+        bool(gpu_count and not gpus and gpu_count == node_gpu_count),
     )

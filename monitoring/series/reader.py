@@ -1,5 +1,6 @@
 """Reads a task's signals: from its archive, recent tiles and Prometheus, in that order."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
@@ -12,7 +13,7 @@ from monitoring.prometheus.scope import Scope
 from monitoring.series.attribute import Attribution
 from monitoring.series.cluster_reader import ClusterReader, fine_window
 from monitoring.series.frame import BASE_STEP, Frame, Window, coarsen, join
-from monitoring.series.placements import Placements, union_scope
+from monitoring.series.placements import GpuName, Placement, Placements, Span, union_scope
 from tasks.models import Cluster, Task
 
 __all__ = ["ClusterReader", "SharedReader", "TaskReader", "readers_for"]
@@ -35,15 +36,26 @@ class TaskReader:
         node: str = "",
         background: bool = False,
         now: float | None = None,
+        placements: Placements | None = None,
     ) -> None:
         self.task = task
-        self.whole = Placements.of(task)
+        self.whole = Placements.of(task) if placements is None else placements
         self.placements = self.whole.narrow(pod=pod, node=node) if pod or node else self.whole
         self.cluster = ClusterReader(task.cluster, background=background, now=now)
         self.now = self.cluster.now
         self.most_pieces = None if background else PIECES_PER_REQUEST
         # The latest moment that was left out for want of budget.
         self.loading_until: float | None = None
+        # Other tasks' GPUs on this task's nodes, by window: every panel asks.
+        self.neighbours: dict[Window, dict[str, list[GpuName]]] = {}
+
+    @classmethod
+    def for_node(
+        cls, cluster: Cluster, node: str, spans: Sequence[Span] = ((0, math.inf),)
+    ) -> "TaskReader":
+        """Read one node during these spans, as if an unsaved task without GPUs had been there."""
+        there = Placements(Placement("", node, start, end, (), None, ()) for start, end in spans)
+        return cls(Task(cluster=cluster), placements=there)
 
     @cached_property
     def archive(self) -> ArchiveReader:

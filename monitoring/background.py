@@ -1,0 +1,75 @@
+"""The sweep and the archive. Each cluster has its own calls, so one that is down slows no other."""
+
+import logging
+import time
+
+from celery import shared_task
+
+from monitoring import cache
+from monitoring.archive.keeper import archive_due, expire
+from monitoring.prometheus.client import PrometheusError
+from monitoring.sweep.rounds import finish_sweep
+from monitoring.sweep.tiles import share_count, signals_in_share, sweep_signals
+from tasks.models import Cluster
+from tasks.scheduling import every
+
+logger = logging.getLogger(__name__)
+
+SWEEP_SECONDS = 60
+ARCHIVE_SECONDS = 30
+# A backlog of history takes about a third of one worker.
+ARCHIVE_BUDGET_SECONDS = 8
+# A worker that is killed leaves its claim for this long.
+CLAIM_SECONDS = 150
+
+
+@every(SWEEP_SECONDS, quick=True)
+def sweep() -> None:
+    now = time.time()
+    for cluster in Cluster.objects.exclude(prometheus_url=""):
+        shares = share_count(cluster)
+        for share in range(shares):
+            sweep_share.apply_async((cluster.pk, share, shares, now), expires=SWEEP_SECONDS)
+
+
+@shared_task
+def sweep_share(cluster_id: int, share: int, shares: int, now: float) -> None:
+    """Fetch one share of the signals. Whoever fetches the last one does the rest of the sweep."""
+    cluster = Cluster.objects.filter(pk=cluster_id).first()
+    if cluster is None:
+        return
+    try:
+        with cache.claim(f"sweep:{cluster_id}:{share}", CLAIM_SECONDS) as mine:
+            if not mine:
+                return
+            if cache.is_available():
+                sweep_signals(cluster, signals_in_share(share, shares), now)
+        done = cache.count_up(f"sweep:{cluster_id}:done:{now}", CLAIM_SECONDS)
+        if done == shares or (done, share) == (0, 0):
+            with cache.claim(f"sweep:{cluster_id}:finish", CLAIM_SECONDS) as mine:
+                if mine:
+                    finish_sweep(cluster, now)
+    except PrometheusError as error:
+        logger.warning("Cluster %s was not swept. %s", cluster, error)
+
+
+@every(ARCHIVE_SECONDS, quick=True)
+def archive() -> None:
+    for cluster_id in Cluster.objects.exclude(prometheus_url="").values_list("pk", flat=True):
+        archive_cluster.apply_async((cluster_id,), expires=ARCHIVE_SECONDS)
+
+
+@shared_task
+def archive_cluster(cluster_id: int) -> None:
+    cluster = Cluster.objects.filter(pk=cluster_id).first()
+    with cache.claim(f"archive:{cluster_id}", 2 * CLAIM_SECONDS) as mine:
+        try:
+            if cluster and mine:
+                archive_due(cluster, ARCHIVE_BUDGET_SECONDS)
+        except PrometheusError as error:
+            logger.warning("Cluster %s was not archived. %s", cluster, error)
+
+
+@every(6 * 3600)
+def expire_archives() -> None:
+    expire()

@@ -1,0 +1,107 @@
+"""Searching a span for events, and storing them."""
+
+import hashlib
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from functools import cache
+
+from monitoring.catalogue.anomalies import XID
+from monitoring.catalogue.types import Exporter, Signal
+from monitoring.events import onsets
+from monitoring.events.kinds import CHECKS
+from monitoring.models import Event
+from monitoring.prometheus.scope import Scope
+from monitoring.series.cluster_reader import ClusterReader
+from monitoring.series.frame import BASE_STEP, Frame, Window
+from monitoring.series.placements import Placements
+from tasks.models import Cluster
+
+# How far back to look for a GPU's last Xid code, when it comes back from an outage with one.
+OUTAGE_LOOKBACK_SECONDS = 24 * 3600
+MOST_NODES_LOOKED_BACK = 16
+
+# For each kind of event: the nodes and workloads on which it could have been seen.
+Collected = dict[str, set[str]]
+
+
+def scan(reader: ClusterReader, scope: Scope, start: float, end: float) -> Collected:
+    """Store the onsets from `start` to `end`. What was set before is the baseline, not news."""
+    survey = reader.fetcher.site(Window.covering(start, end)).survey
+    interval = max(BASE_STEP, *map(survey.interval_of, (Exporter.DCGM, Exporter.NODE)))
+    window = Window.covering(start - max(onsets.EPISODE_SECONDS, 3 * interval) - BASE_STEP, end)
+    read = _reading(reader, scope, window)
+    found = onsets.find_onsets(read)
+    if 0 < len(unsure := onsets.unsure_xids(read) - {""}) <= MOST_NODES_LOOKED_BACK:
+        longer = Window.covering(window.first - OUTAGE_LOOKBACK_SECONDS, end)
+        found += onsets.xids(_reading(reader, Scope(frozenset(unsure)), longer))
+    new = (onset for onset in found if onset.column_time >= start)
+    _store(reader.cluster, new, survey.interval_of(Exporter.DCGM))
+    return {
+        kind: {place for signal in check.signals for place in _places(read(signal), start)}
+        for kind, check in CHECKS.items()
+    }
+
+
+def seconds_per_scan(reader: ClusterReader, scope: Scope, start: float, end: float) -> float:
+    """Return a span whose twenty frames fit in memory together."""
+    site = reader.fetcher.site(Window.covering(start, end))
+    return max(reader.fetcher.columns_per_query(XID, BASE_STEP, scope, site) * BASE_STEP / 2, 1800)
+
+
+def collected_for(collected: Collected, placements: Placements) -> set[str]:
+    places = {*placements.by_node, *placements.by_workload, *placements.by_uuid}
+    return {kind for kind, seen in collected.items() if not seen.isdisjoint(places)}
+
+
+def _reading(reader: ClusterReader, scope: Scope, window: Window) -> onsets.Read:
+    @cache
+    def read(signal: Signal) -> Frame:
+        return reader.owners(signal, window, scope)
+
+    return read
+
+
+def _places(frame: Frame, start: float) -> set[str]:
+    has_data = frame.known[:, frame.window.times >= start].any(axis=1).tolist()
+    rows = [row for row, known in zip(frame.rows, has_data, strict=True) if known]
+    return {row.node or row.uuid or row.workload for row in rows} | {
+        row.workload for row in rows if row.origin and row.workload
+    }
+
+
+def _store(cluster: Cluster, found: Iterable[onsets.Onset], interval_seconds: float) -> None:
+    events = {}
+    for onset in found:
+        row = onset.row
+        if not (row.node or row.uuid or onset.workloads):
+            continue
+        where = (row.uuid or (row.node, row.gpu), row.device, row.port, row.workload)
+        # An Xid's severity is a setting, but two kinds of ECC error differ in nothing else.
+        what = (onset.code if onset.kind == "xid" else onset.severity, onset.kind)
+        key = hashlib.sha256(repr((what, onset.column_time, where)).encode()).hexdigest()[:40]
+        events[key] = Event(
+            cluster=cluster,
+            key=key,
+            kind=onset.kind,
+            time=datetime.fromtimestamp(onset.time, UTC),
+            node=row.node,
+            gpu=row.gpu[:20],
+            uuid=row.uuid[:100],
+            minor=row.minor[:20],
+            device=row.device[:100],
+            port=row.port[:20],
+            code=onset.code,
+            workloads=list(onset.workloads),
+            severity=onset.severity,
+            message=onset.message,
+            interval_seconds=interval_seconds,
+        )
+    if events:
+        # A node may have become known since the first time.
+        Event.objects.bulk_create(
+            events.values(),
+            batch_size=500,
+            update_conflicts=True,
+            unique_fields=["cluster", "key"],
+            update_fields=["node", "workloads"],
+        )

@@ -1,0 +1,91 @@
+"""Questions that only an empty chart asks: are the exporters up, and what does Prometheus keep?"""
+
+import math
+import re
+from typing import NamedTuple
+
+import msgspec
+
+from monitoring import cache
+from monitoring.catalogue.types import Exporter
+from monitoring.prometheus.client import Prometheus, PrometheusError
+from monitoring.prometheus.fetch import Site
+from monitoring.prometheus.promql import one_of, selector
+from monitoring.prometheus.samples import Labels
+from monitoring.prometheus.scope import Scope
+from tasks.times import parse_span
+
+SHARED_SECONDS = 10
+LONGEST_LOOK_SECONDS = 86400
+
+# What a target's job is usually called, and its usual port.
+_SIGNS = {
+    Exporter.DCGM: (re.compile("dcgm|gpu|nvidia", re.I), "9400"),
+    Exporter.NODE: (re.compile("node.?exporter|^node$|unix", re.I), "9100"),
+    Exporter.CADVISOR: (re.compile("cadvisor|kubelet", re.I), "10250"),
+    Exporter.KUBE: (re.compile("kube.?state", re.I), "8080"),
+    Exporter.CGROUP: (re.compile("cgroup|slurm.?job|ceems", re.I), "9306"),
+}
+
+
+class DownTarget(NamedTuple):
+    node: str  # Blank for an exporter that serves the whole cluster.
+    instance: str
+
+
+def down_targets(
+    prometheus: Prometheus, site: Site, exporter: Exporter, start: float, end: float
+) -> list[DownTarget]:
+    """Return the exporter's targets whose scrape failed at some time in the span."""
+    if exporter not in _SIGNS:
+        return []
+    seconds = math.ceil(
+        min(max(end - start, 2 * site.survey.interval_of(exporter)), LONGEST_LOOK_SECONDS)
+    )
+    query = f"min_over_time({selector('up', site.survey.dialect.extra_matchers)}[{seconds}s]) == 0"
+
+    def ask() -> tuple[bytes, float]:
+        return msgspec.json.encode(prometheus.instant(query, end).labels), SHARED_SECONDS
+
+    key = cache.key_of("down", prometheus.key, query, int(end))
+    failed = msgspec.json.decode(
+        cache.shared(key, ask, prometheus.timeout_seconds), type=list[Labels]
+    )
+    name, port = _SIGNS[exporter]
+    known = {(each.get("job"), each.get("instance")) for each in site.survey.series_of(exporter)}
+    return [
+        DownTarget(
+            "" if exporter is Exporter.KUBE else site.directory.node_of(each),
+            each.get("instance", ""),
+        )
+        for each in failed
+        if (each.get("job"), each.get("instance")) in known
+        or name.search(each.get("job", ""))
+        or (exporter is not Exporter.KUBE and each.get("instance", "").endswith(f":{port}"))
+    ]
+
+
+def retention_seconds(prometheus: Prometheus) -> float | None:
+    """Return how long Prometheus says that it keeps samples. Other backends do not say."""
+    try:
+        stated = str(prometheus.get("status/runtimeinfo")["storageRetention"]).split(" or ")[0]
+        years, _, rest = stated.rpartition("y")
+        return int(years or 0) * 365 * 86400 + (parse_span(rest).total_seconds() if rest else 0)
+    except (PrometheusError, KeyError, TypeError, ValueError):
+        return None
+
+
+def was_silent(
+    prometheus: Prometheus, site: Site, exporter: Exporter, scope: Scope, start: float, end: float
+) -> bool:
+    """Tell whether targets that the survey knows gave no sample at all in the span."""
+    instances = site.narrower.instances(exporter, scope)
+    if not instances or exporter not in (Exporter.DCGM, Exporter.NODE):
+        return False
+    seconds = math.ceil(
+        min(max(end - start, site.survey.interval_of(exporter)), LONGEST_LOOK_SECONDS)
+    )
+    matchers = (one_of("instance", instances), *site.survey.dialect.extra_matchers)
+    names = {labels["__name__"] for labels in site.survey.series_of(exporter)}
+    queries = (f"count(last_over_time({selector(name, matchers)}[{seconds}s]))" for name in names)
+    return not any(len(prometheus.instant(query, end)) for query in queries)

@@ -1,0 +1,99 @@
+"""The sweep's second half: events, usage and warm charts, from the tiles just fetched."""
+
+import logging
+from collections.abc import Sequence
+
+from monitoring import cache
+from monitoring.archive.levels import hours_of
+from monitoring.archive.tiles import DELAY_SECONDS
+from monitoring.events.of_task import SETTLE_SECONDS
+from monitoring.events.scan import Collected, collected_for, scan, seconds_per_scan
+from monitoring.models import EventScan, Sweep
+from monitoring.panels.replies import LARGE_TASK_GPUS, warm
+from monitoring.series import recent
+from monitoring.series.cluster_reader import ClusterReader
+from monitoring.series.reader import SharedReader, readers_for
+from monitoring.signals import swept
+from monitoring.sweep.tiles import LATE_SECONDS, lately_running, swept_scope
+from monitoring.usage import measure
+from monitoring.usage.store import save_usage, summarise, usage_of
+from tasks.models import Cluster
+
+logger = logging.getLogger(__name__)
+
+# After a longer stop, each task searches its own life for events instead.
+LONGEST_CATCH_UP_SECONDS = 12 * 3600
+# With more tasks than this, their summaries take turns.
+SUMMARIES_PER_SWEEP = 400
+MOST_TURNS = 5
+
+
+def finish_sweep(cluster: Cluster, now: float) -> None:
+    """Raises PrometheusError."""
+    tasks = list(lately_running(cluster, now - 2 * DELAY_SECONDS))
+    readers = [reader for reader in readers_for(cluster, tasks, now).values() if reader.placements]
+    if cache.is_available():
+        for reader in readers:
+            if reader.task.ended_at is None and reader.placements.size >= LARGE_TASK_GPUS:
+                warm(reader.task, now)
+    _note_collected(cluster, readers, _sweep_events(cluster, now))
+    _update_usage(readers, now)
+    for receiver, outcome in swept.send_robust(Cluster, cluster=cluster, now=now):
+        if isinstance(outcome, Exception):
+            logger.error("%s failed after the sweep of %s.", receiver.__name__, cluster)
+
+
+def _sweep_events(cluster: Cluster, now: float) -> Collected:
+    reader, scope = ClusterReader(cluster, background=True, now=now), swept_scope(cluster, now)
+    last = Sweep.objects.filter(cluster=cluster, cluster_key=reader.prometheus.key).first()
+    if last and now - last.until < LONGEST_CATCH_UP_SECONDS:
+        since, position = last.since, last.until - SETTLE_SECONDS
+        if recent.index_of(last.until - LATE_SECONDS) < recent.index_of(now - LATE_SECONDS):
+            position -= LATE_SECONDS + recent.TILE_SECONDS
+    else:
+        since = position = now - 3600
+    chunk, collected = 3600.0, {}
+    if now - position > chunk:
+        chunk = seconds_per_scan(reader, scope, position, now)
+    while position < now:
+        collected = scan(reader, scope, position, min(position + chunk, now))
+        position += chunk
+    if not reader.prometheus.warnings:
+        state = {"cluster_key": reader.prometheus.key, "since": since, "until": now}
+        Sweep.objects.update_or_create(cluster=cluster, defaults=state)
+    return collected
+
+
+def _note_collected(
+    cluster: Cluster, readers: Sequence[SharedReader], collected: Collected
+) -> None:
+    """Record which checks were possible, so that "none found" can be told from "not collected"."""
+    active = (
+        EventScan.objects.filter(task__in=lately_running(cluster, readers[0].now - 3600))
+        if readers
+        else []
+    )
+    known = {record.task_id: set(record.collected) for record in active}
+    for reader in readers:
+        before = known.get(reader.task.pk, set())
+        if (
+            reader.task.ended_at is None
+            and (seen := collected_for(collected, reader.placements)) - before
+        ):
+            EventScan.objects.update_or_create(
+                task=reader.task, defaults={"collected": sorted(before | seen)}
+            )
+
+
+def _update_usage(readers: Sequence[SharedReader], now: float) -> None:
+    """Measure the hours that the archive has not closed yet."""
+    turns = min(len(readers) // SUMMARIES_PER_SWEEP + 1, MOST_TURNS)
+    due = [reader for reader in readers if reader.task.pk % turns == now // 60 % turns]
+    rows = []
+    for reader in due:
+        for slot in hours_of(reader.placements.during(now - 2 * 3600, now), now)[-2:]:
+            if slot.window.last > now - 2 * DELAY_SECONDS:
+                frames = [reader.held(signal, slot.window) for signal in measure.SIGNALS]
+                rows.append(usage_of(reader.task.pk, slot, frames, reader.placements, now))
+    save_usage(rows)
+    summarise({reader.task.pk: reader.placements for reader in due}, now)
