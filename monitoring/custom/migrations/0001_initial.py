@@ -30,7 +30,7 @@ class Migration(migrations.Migration):
                 ('metrics', models.JSONField(validators=[monitoring.custom.models.validate_metrics])),
                 ('filters', models.JSONField(blank=True, default=list, validators=[monitoring.custom.models.validate_filters])),
                 ('group_by', models.JSONField(blank=True, default=list, validators=[monitoring.custom.models.validate_labels])),
-                ('function', models.CharField(choices=[('auto', 'As its type suggests'), ('value', 'Value'), ('rate', 'Rate per second'), ('mean', 'Mean observation'), ('p50', 'Median (p50)'), ('p90', '90th percentile'), ('p99', '99th percentile')], default='auto', max_length=10)),
+                ('function', models.CharField(choices=[('auto', 'Automatic'), ('value', 'Value'), ('rate', 'Rate per second'), ('mean', 'Mean observation'), ('p50', 'Median (p50)'), ('p90', '90th percentile'), ('p99', '99th percentile')], default='auto', max_length=10)),
                 ('aggregation', models.CharField(choices=[('none', 'Keep each series'), ('mean', 'Mean'), ('sum', 'Sum'), ('min', 'Lowest'), ('max', 'Highest')], default='none', max_length=10)),
                 ('unit', models.CharField(blank=True, choices=monitoring.custom.models.unit_choices, max_length=10)),
                 ('log_scale', models.BooleanField(default=False)),
