@@ -57,7 +57,11 @@ class Drawing:
     ) -> None:
         self.reader, self.chart = reader, chart
         self.notices: list[dict[str, Any]] = []
-        self._filters = [*map(parse_filter, chart.filters), *narrowed]
+        filters = [*map(parse_filter, chart.filters), *narrowed]
+        # `task` is the same on every series, so it lets all pods through or none.
+        self._filters = [one for one in filters if one.label != "task"]
+        if not all(one.accepts(reader.task.name) for one in filters if one.label == "task"):
+            self._filters = [LabelFilter("pod", (), negated=False)]
         self._parts: list[tuple[Metric, str, Selection]] = []
         # For each pod that was read, the columns in which it had a sample.
         self._reporting: dict[str, Any] = {}
@@ -147,6 +151,7 @@ class Drawing:
             "promql": self._promql(),
             "device": "pod",
             "style": "line",
+            "legend": "last",
             "log": chart.log_scale,
             "hidden_series": hidden,
             "notices": self.notices,

@@ -45,7 +45,7 @@ class ChartForm(forms.ModelForm):
         "\n",
         label="Label filters",
         widget=forms.Textarea({"rows": 2, "placeholder": "split=train", "spellcheck": "false"}),
-        help_text="One a line: label=value or label!=value. * is any text, and | means or.",
+        help_text="One a line, as in split=train, pod!=worker-0 or queue=a|b*.",
     )
     group_by = TextsField(", ", widget=forms.TextInput({"placeholder": "pod, split"}))
     unit = forms.ChoiceField(choices=[("", "From the name"), *unit_choices()], required=False)

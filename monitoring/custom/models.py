@@ -58,7 +58,7 @@ class Chart(models.Model):
     """How to draw custom metrics. It names no task's series, so it can never reach another's."""
 
     class Function(models.TextChoices):
-        AUTO = "auto", "As its type suggests"
+        AUTO = "auto", "Automatic"
         VALUE = "value", "Value"
         RATE = "rate", "Rate per second"
         MEAN = "mean", "Mean observation"

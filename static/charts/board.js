@@ -7,7 +7,7 @@ import { el } from "./dom.js";
 import { HeatmapCard, heatmapPanel } from "./heatmap-card.js";
 import { LineCard } from "./line-card.js";
 import { onThemeChange } from "./plot.js";
-import { explainEmpty } from "./reasons.js";
+import { explainEmpty, isCommon } from "./reasons.js";
 import { getJson, withParameters } from "./request.js";
 import { parseTime } from "./time.js";
 import * as view from "./view.js";
@@ -83,7 +83,7 @@ class Board {
       feed.running?.abort();
       Object.assign(feed, { due: true, running: null });
     }
-    for (const card of this.#cards.values()) card.element.classList.add("is-stale");
+    for (const card of this.#cards.values()) card.isStale = true;
     this.#pump();
   }
 
@@ -224,7 +224,7 @@ class Board {
         this.#pump();
       }, ASK_AGAIN_MS);
     }
-    card.element.classList.remove("is-stale");
+    card.isStale = false;
     // An empty chart stays where it has a span to shade, or is the way to its own settings.
     const stays = loading || panel.no_data?.reason === "profiling-paused" || panel.links;
     card.element.hidden = Boolean(panel.no_data) && !stays;
@@ -236,7 +236,7 @@ class Board {
     if (!card.data || !(panel.heatmap?.rows.length > 1)) return this.#drop(mapId);
     const map = this.#card(HeatmapCard, { id: mapId });
     if (!map.element.isConnected) card.element.after(map.element);
-    map.element.classList.remove("is-stale");
+    map.isStale = false;
     map.show({ ...data, panel: heatmapPanel(panel) });
   }
 
@@ -260,18 +260,19 @@ class Board {
         continue;
       }
       card.element.hidden = Boolean(reason);
-      card.element.classList.remove("is-stale");
+      card.isStale = false;
       card.showMessage("failed", el("p", {}, error.message), el("button", { type: "button", class: "btn btn-sm", click: retry }, "Try again"));
     }
   }
 
   #explain() {
     const empty = this.#feeds.flatMap((feed) => feed.empty);
+    const common = [...this.#cards.values()].flatMap((card) => (card.isStale ? null : card.data?.panel.notices.filter(isCommon)) ?? []);
     const alone = ![...this.#cards.values()].some((card) => !card.element.hidden);
     this.parts.archived.hidden = !this.#feeds.some((feed) => feed.archived);
     // Rebuilding the same text at every refresh would undo a reader's selection.
-    const explained = JSON.stringify([alone, empty.map((panel) => [panel.title, panel.no_data])]);
-    if (explained !== this.#explained) explainEmpty(empty, { above: this.parts.reasons, below: this.parts.folded, alone });
+    const explained = JSON.stringify([alone, [...new Set(common.map((notice) => notice.message))], empty.map((panel) => [panel.title, panel.no_data])]);
+    if (explained !== this.#explained) explainEmpty(empty, common, { above: this.parts.reasons, below: this.parts.folded, alone });
     this.#explained = explained;
   }
 

@@ -4,6 +4,7 @@ import { repoint, track } from "./crosshair.js";
 import { copyable, el, fill, prose } from "./dom.js";
 import { eventMarks, eventPlace, eventsNear, isShaded, percentAlong, spanMarks, spanOf } from "./marks.js";
 import { draw, erase, frame } from "./plot.js";
+import { isCommon } from "./reasons.js";
 import { formatDuration, formatTime } from "./time.js";
 import { plural, unitLabel } from "./units.js";
 import * as view from "./view.js";
@@ -46,6 +47,15 @@ export class Card {
     return this.board.elapsed ? null : view.zone();
   }
 
+  /** Whether it still shows an earlier range. */
+  get isStale() {
+    return this.element.classList.contains("is-stale");
+  }
+
+  set isStale(stale) {
+    this.element.classList.toggle("is-stale", stale);
+  }
+
   remove() {
     this.data = null;
     this.untrack();
@@ -73,7 +83,7 @@ export class Card {
     fill(links, (panel.links ?? []).map((link) => el("a", { href: view.keepingView(link.url), "data-keep-range": true }, link.label)));
     fill(message, panel.no_data && el("p", {}, prose(panel.no_data.message)));
     plot.setAttribute("aria-label", `${panel.title} chart. Arrow keys read values; plus and minus zoom.`);
-    this.showNotes(panel.notices.filter((notice) => notice.kind !== "archived" && notice.message !== panel.no_data?.message));
+    this.showNotes(panel.notices.filter((notice) => !isCommon(notice) && !panel.no_data?.message.includes(notice.message)));
     this.prepare();
     this.showMarks();
     this.redraw();

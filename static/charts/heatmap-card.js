@@ -6,9 +6,12 @@ import { known } from "./lines.js";
 import { axis, colours, plainText } from "./plot.js";
 import { formatValue, plural } from "./units.js";
 
-const BAND_PIXELS = 2.5;
+const BAND_PIXELS = 2;
 const LABEL_PIXELS = 15;
 const LABEL_CHARACTERS = 15;
+
+// Nodes have their GPUs in powers of two, so such groups do not straddle nodes.
+const powerOfTwoFrom = (least) => 2 ** Math.max(0, Math.ceil(Math.log2(least)));
 
 function shortened(name) {
   const characters = [...name];
@@ -19,8 +22,8 @@ function shortened(name) {
 export function heatmapPanel(panel) {
   const help = panel.heatmap.grouped_by === "node"
     ? "One row for each node, showing its least busy GPU. Click a row to open it."
-    : "One row for each GPU: a streak is one GPU, a column is the whole task. Click a row to open it.";
-  return { ...panel, title: `${panel.title} by ${panel.heatmap.grouped_by === "node" ? "node" : "GPU"}`, help, notices: [], series: [] };
+    : "A streak across is one GPU, and a stripe down is the whole task. Click a row to open it.";
+  return { ...panel, title: `Utilization by ${panel.heatmap.grouped_by === "node" ? "node" : "GPU"} and time`, help, notices: [], series: [] };
 }
 
 export class HeatmapCard extends Card {
@@ -74,9 +77,9 @@ export class HeatmapCard extends Card {
   figure(layout) {
     const { rows, values, timestamps } = this.#map;
     const height = layout.height - layout.margin.t - layout.margin.b;
-    this.#rowsPerBand = Math.max(1, Math.ceil(rows.length / (height / BAND_PIXELS)));
+    this.#rowsPerBand = powerOfTwoFrom(rows.length / (height / BAND_PIXELS));
     const bands = Array.from({ length: this.#bandCount }, (_, band) => band);
-    const every = 2 ** Math.max(0, Math.ceil(Math.log2((bands.length * LABEL_PIXELS) / height)));
+    const every = powerOfTwoFrom((bands.length * LABEL_PIXELS) / height);
     const labelled = bands.filter((band) => band % every === 0);
     const step = timestamps[1] - timestamps[0] || this.data.step;
     const { heat } = colours();

@@ -7,12 +7,13 @@ import { spanOf } from "./marks.js";
 import { formatValue, plural } from "./units.js";
 
 const MOST_READINGS = 12;
+const SUMMARIES = { sum: "sum over range", average: "average over range", last: "last value" };
 const NOUNS = { gpu: "GPU", card: "GPU" };
 
 const swatch = (line) => el("i", { class: "chart-swatch", "data-role": line.dashed ? "dashed" : line.role, style: { color: line.colour } });
 
 export class LineCard extends Card {
-  #total = null;
+  #total = false;
   #chosen = new Set();
   #lines = [];
 
@@ -30,14 +31,15 @@ export class LineCard extends Card {
     const { panel } = this.data;
     const focused = [...this.element.querySelectorAll("button, a")].indexOf(document.activeElement);
     // The mean of error counts says little; their sum is what happened.
-    const total = hasTotal(panel) && (this.#total ?? panel.style === "bars");
+    const total = hasTotal(panel) && (this.#total || panel.style === "bars");
     this.#lines = linesOf(panel, { total });
     this.element.classList.toggle("has-right-axis", this.#lines.some((line) => line.role === "overlay"));
     const mode = (label, value) =>
       el("button", { type: "button", "aria-pressed": String(total === value), click: () => this.#change(() => (this.#total = value)) }, label);
-    fill(this.parts.modes, hasTotal(panel) && [mode(`Per ${this.#noun}`, false), mode("Total", true)]);
+    fill(this.parts.modes, hasTotal(panel) && panel.style !== "bars" && [mode(`Per ${this.#noun}`, false), mode("Total", true)]);
     const shown = new Set(this.#shownLines);
-    fill(this.parts.legend, this.#lines.map((line) => this.#legendEntry(line, shown.has(line))));
+    fill(this.parts.legend, this.#lines.map((line) => this.#legendEntry(line, shown.has(line))),
+      this.#lines.length > 0 && el("small", {}, SUMMARIES[this.#summaryKind]));
     this.#showCoverage();
     this.element.querySelectorAll("button, a")[focused]?.focus({ preventScroll: true });
   }
@@ -61,19 +63,25 @@ export class LineCard extends Card {
     return el(url ? "a" : "button", action, swatch(line), el("span", {}, line.name), this.#summary(line));
   }
 
-  /** The newest value; for bars, the sum. A line that has stopped has no newest value. */
+  /** What the figure beside each name in the legend is. */
+  get #summaryKind() {
+    const { style, unit, legend } = this.data.panel;
+    return legend ?? (style === "bars" ? "sum" : style === "step" || unit === "count" ? "last" : "average");
+  }
+
   #summary(line) {
     const { panel, timestamps, step } = this.data;
-    if (!line.values || !line.values.some(known)) return line.non_finite?.length > 0 && el("b", { class: "is-bad" }, line.non_finite.at(-1).value);
-    if (panel.style === "bars") {
-      return line.name !== "mean" && el("b", {}, `Σ ${formatValue(line.values.reduce((sum, value) => sum + value, 0), line.unit)}`);
-    }
-    const last = line.values.findLastIndex(known);
+    const values = line.values?.filter(known) ?? [];
+    const last = line.values?.findLastIndex(known);
     const mark = line.non_finite?.at(-1);
-    if (mark && spanOf(mark)[1] > timestamps[last]) return el("b", { class: "is-bad" }, mark.value);
+    if (mark && !(spanOf(mark)[1] <= timestamps[last])) return el("b", { class: "is-bad" }, mark.value);
+    if (!values.length) return null;
+    const sum = values.reduce((total, value) => total + value);
+    const figure = { sum, average: sum / values.length, last: values.at(-1) }[this.#summaryKind];
+    // A line that stopped before the others has no last value to set beside theirs.
     const newest = Math.max(...panel.series.map((series) => series.values.findLastIndex(known)));
-    const current = (newest - last) * step <= Math.max(2 * step, 60);
-    return current && el("b", { title: "Last value" }, formatValue(line.values[last], line.unit));
+    const stopped = this.#summaryKind === "last" && (newest - last) * step > Math.max(2 * step, 60);
+    return !stopped && el("b", {}, formatValue(figure, line.unit));
   }
 
   #showCoverage() {

@@ -21,6 +21,12 @@ export function hasTotal(panel) {
   return Boolean(named?.total) && differs(named.total.values, named.mean.values);
 }
 
+/** The node with which every name begins, and which then need not be repeated. */
+function sharedNode(series) {
+  const node = series[0]?.labels?.node;
+  return node && series.every((one) => one.name.startsWith(`${node} `)) ? node : "";
+}
+
 /** The lines to draw, each `{name, values, colour, role, ...}`; a `band` has `lows` and `peaks`. */
 export function linesOf(panel, { total }) {
   const { series: palette, limit } = colours();
@@ -36,7 +42,8 @@ export function linesOf(panel, { total }) {
     if (spread) lines.push({ name, role: "band", colour: palette[0], lows: named.min.values, peaks });
   }
   const others = panel.series.filter((series) => !named || named[series.name] !== series);
-  const outliers = total && named?.total ? [] : (panel.outliers ?? []);
+  // Beside a sum one device's line would lie flat, but its bars show whose the errors were.
+  const outliers = total && panel.style !== "bars" ? [] : (panel.outliers ?? []);
   [...others, ...outliers].forEach((series, index) => {
     const position = index + (named ? 1 : 0);
     const role = index >= others.length ? "outlier" : series.axis === "right" ? "overlay" : "line";
@@ -46,7 +53,8 @@ export function linesOf(panel, { total }) {
   if (panel.limit && !total) {
     lines.push({ name: "limit", ...panel.limit, role: "limit", colour: limit, dashed: true, peaks: null });
   }
-  return lines.map((line) => ({ unit: panel.unit, ...line }));
+  const node = named ? "" : sharedNode(others);
+  return lines.map((line) => ({ unit: panel.unit, ...line, name: node ? line.name.replace(`${node} `, "") : line.name }));
 }
 
 /** One closed shape per unbroken run: Plotly's own fill between lines bridges gaps. */
@@ -69,9 +77,9 @@ function envelope(times, lows, highs, colour, opacity) {
 
 function stroke(times, line, panel, crowded) {
   const { values, colour } = line;
-  const width = line.role === "main" ? 1.75 : crowded || line.role !== "line" ? 1.1 : 1.5;
+  const width = line.role === "main" ? 1.6 : crowded || line.role !== "line" ? 1.1 : 1.5;
   const shape = panel.style === "step" ? "vh" : "linear";
-  const traces = [{ x: times, y: values, mode: "lines", line: { color: colour, width, shape, dash: line.dashed ? "4px,3px" : "solid" } }];
+  const traces = [{ x: times, y: values, mode: "lines", opacity: line.role === "overlay" ? 0.55 : 1, line: { color: colour, width, shape, dash: line.dashed ? "4px,3px" : "solid" } }];
   // A sample between two gaps has no line to show it.
   const alone = times.flatMap((_, at) => (known(values[at]) && !known(values[at - 1]) && !known(values[at + 1]) ? [at] : []));
   if (alone.length) {
@@ -84,7 +92,8 @@ function bars(times, line, step, thinnest) {
   const columns = times.flatMap((_, at) => (line.values[at] ? [at] : []));
   const zeros = line.values.map((value) => (known(value) ? 0 : null));
   return [
-    { x: times, y: zeros, mode: "lines", line: { color: line.colour, width: 1 } },
+    // Zero is drawn, so that "none" and "not known" differ.
+    { x: times, y: zeros, mode: "lines", line: { color: line.colour, width: 1 }, visible: line.role !== "outlier" },
     {
       type: "bar",
       x: columns.map((at) => times[at] - step / 2),
@@ -95,7 +104,7 @@ function bars(times, line, step, thinnest) {
   ];
 }
 
-function axisFor(lines, unit, log) {
+function axisFor(lines, unit, log, height) {
   let [low, high] = [Infinity, -Infinity];
   for (const values of lines.flatMap((line) => [line.values, line.lows, line.peaks])) {
     for (const value of values ?? []) {
@@ -104,7 +113,7 @@ function axisFor(lines, unit, log) {
       if (value > high) high = value;
     }
   }
-  return valueAxis(low, high, unit, log);
+  return valueAxis(low, high, unit, { log, intervals: height < 130 ? 2 : 4 });
 }
 
 export function lineFigure(layout, { panel, timestamps, step }, lines) {
@@ -121,14 +130,15 @@ export function lineFigure(layout, { panel, timestamps, step }, lines) {
     if (line.role === "band") continue;
     const asBars = panel.style === "bars" && line.role !== "limit";
     const traces = asBars ? bars(timestamps, line, step, (end - start) / 160) : stroke(timestamps, line, panel, lines.length > 4);
-    front.push(...traces.map((trace) => ({ ...trace, ...side })));
+    // The first line lies on top. A sum's bars lie under those of its parts.
+    front[asBars ? "push" : "unshift"](...traces.map((trace) => ({ ...trace, ...side })));
   }
   const overlays = lines.filter((line) => line.role === "overlay");
   const own = lines.filter((line) => line.role !== "overlay");
   layout.barmode = "overlay";
-  layout.yaxis = axis(axisFor(own, panel.unit, panel.log), panel.log ? { type: "log" } : {});
+  layout.yaxis = axis(axisFor(own, panel.unit, panel.log, layout.height), panel.log ? { type: "log" } : {});
   if (overlays.length) {
-    layout.yaxis2 = axis(axisFor(overlays, overlays[0].unit), { overlaying: "y", side: "right", showgrid: false });
+    layout.yaxis2 = axis(axisFor(overlays, overlays[0].unit, false, layout.height), { overlaying: "y", side: "right", showgrid: false });
   }
   return { traces: [...behind, ...front], layout };
 }

@@ -37,7 +37,7 @@ export function onThemeChange(listener) {
 export const translucent = (colour, opacity) => colour + Math.round(opacity * 255).toString(16).padStart(2, "0");
 
 export function axis({ range, values, labels }, extra = {}) {
-  const ticks = { tickmode: "array", tickvals: values, ticktext: labels, ticklabelstandoff: 5 };
+  const ticks = { tickmode: "array", tickvals: values, ticktext: labels, ticks: "", ticklabelstandoff: 5 };
   return { type: "linear", range, ...ticks, gridcolor: colours().grid, zeroline: false, fixedrange: true, ...extra };
 }
 

@@ -8,6 +8,7 @@ import * as view from "./view.js";
 // Nothing is wrong and nothing will change by itself: these fold into one line.
 const QUIET = ["metric-not-exported", "not-applicable"];
 const FAULTS = ["exporter-down", "labels-do-not-match", "not-scraped", "endpoint-unreachable", "endpoint-empty", "prometheus-unavailable", "bad-request"];
+const MOST_COMMON_NOTES = 2;
 const HEADINGS = {
   "not-started": "The task has not started",
   "outside-task-lifetime": "The task did not run in this range",
@@ -81,11 +82,24 @@ function foldedLine(panels, open) {
       [el("dt", {}, titles(same)), el("dd", { "data-reason": same[0].no_data.reason }, explanation(same[0].no_data))])));
 }
 
+/** What concerns every chart of a device alike is told once, above them. */
+export const isCommon = (notice) => ["gpu-lost", "exporter-down", "assumed"].includes(notice.kind);
+
+function commonNotes(notices) {
+  const notes = groupBy(notices, (notice) => notice.message).map(([{ kind, message, fix }]) =>
+    el("p", { "data-kind": kind }, prose(message), fix && [" ", el("code", {}, fix)]));
+  const more = notes.splice(MOST_COMMON_NOTES);
+  const tone = notices.some((notice) => notice.kind !== "assumed") ? "tv-warn" : "tv-quiet";
+  return notes.length > 0 && el("div", { class: `chart-common tv-note ${tone}` },
+    icon(tone === "tv-warn" ? "alert-triangle" : "info-circle"),
+    el("div", {}, notes, more.length > 0 && el("details", {}, el("summary", {}, plural(more.length, "more note")), more)));
+}
+
 /** Explains the `empty` panels: faults go `above` the charts, and what is not collected `below`. */
-export function explainEmpty(empty, { above, below, alone }) {
+export function explainEmpty(empty, common, { above, below, alone }) {
   const quiet = empty.filter((panel) => QUIET.includes(panel.no_data.reason));
   const groups = groupBy(empty.filter((panel) => !quiet.includes(panel)), (panel) => panel.no_data.reason);
-  fill(above, groups.map((panels) => reasonBox(panels, !alone || groups.length > 1)));
+  fill(above, groups.map((panels) => reasonBox(panels, !alone || groups.length > 1)), commonNotes(common));
   const open = below.querySelector("details")?.open || (alone && !groups.length);
   fill(below, quiet.length > 0 && foldedLine(quiet, open));
 }

@@ -55,6 +55,7 @@ export function mountToolbar(toolbar) {
   const actions = {
     earlier: () => view.move(-0.5, -0.5),
     later: () => view.move(0.5, 0.5),
+    closer: () => view.move(0.25, -0.25),
     wider: () => view.move(-0.5, 0.5),
     reset: () => view.update({ start: null, end: null, ...(isLive() && { refresh: null }) }),
     live: () => (isLive() ? actions.reset() : view.update(LIVE)),

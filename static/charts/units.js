@@ -59,14 +59,14 @@ function logAxis(low, high, unit) {
   return { range: [from, to], values, labels: values.map((value) => formatValue(value, unit)) };
 }
 
-function linearAxis(low, high, unit) {
+function linearAxis(low, high, unit, intervals = 4) {
   if (unit === "percent" && low >= 0 && high <= 100 && high > 50) [low, high] = [0, 100];
   if (high - low <= Math.abs(high) * 1e-9) {
     const margin = Math.abs(high) * 0.05;
     [low, high] = margin ? [low - margin, high + margin] : [0, 1];
   }
   const [divisor, suffix] = scaleFor(Math.max(Math.abs(low), Math.abs(high)), unit);
-  const rough = (high - low) / divisor / 4;
+  const rough = (high - low) / divisor / intervals;
   const magnitude = 10 ** Math.floor(Math.log10(rough));
   const whole = (unit === "count" || unit === "state") && divisor === 1 && high >= 1;
   const factors = whole && magnitude < 10 ? [1, 2, 5, 10] : [1, 2, 2.5, 5, 10];
@@ -82,12 +82,12 @@ function linearAxis(low, high, unit) {
 }
 
 /** `{range, values, labels}` for data from `low` to `high`. */
-export function valueAxis(low, high, unit, log = false) {
+export function valueAxis(low, high, unit, { log = false, intervals = 4 } = {}) {
   if (!(low <= high)) [low, high] = log ? [1, 10] : [0, 1];
   if (log) return logAxis(low, high, unit);
   // Amounts start at zero. A temperature or a loss is read by its changes.
   const fromZero = unit !== "none" && unit !== "celsius";
-  return linearAxis(fromZero ? Math.min(0, low) : low, unit === "state" ? Math.max(1, high) : high, unit);
+  return linearAxis(fromZero ? Math.min(0, low) : low, unit === "state" ? Math.max(1, high) : high, unit, intervals);
 }
 
 export const plural = (count, noun) => `${count.toLocaleString("en-US")} ${noun}${count === 1 ? "" : "s"}`;

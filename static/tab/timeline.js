@@ -11,7 +11,6 @@ const FIRST_ROWS = 6;
 const MORE_ROWS = 50;
 const AROUND_SECONDS = 600;
 const TONES = { info: "tv-quiet", warning: "tv-warn", critical: "tv-bad" };
-const CAUSES = { application: "The application", hardware: "The hardware", driver: "The driver" };
 
 function checkList(checks, state, heading, symbol) {
   const chips = checks
@@ -33,11 +32,11 @@ function row(event, title, board) {
   const zoom = () => view.zoom(event.at - AROUND_SECONDS, Math.min(event.at + AROUND_SECONDS, Date.now() / 1000));
   return el("tr", {},
     el("td", {}, el("button", { type: "button", title: "Zoom to this event", click: zoom }, formatTime(event.at, view.zone()))),
-    el("td", {}, el("span", { class: `tv-status ${TONES[worst([event])]}` }, event.kind === "xid" ? `Xid ${event.code}` : title)),
+    el("td", {}, el("span", { class: `tv-status ${TONES[worst([event])]}` }, event.kind === "xid" ? `Xid ${event.code}` : title),
+      event.cause && el("span", { class: "tv-badge ms-2", title: `This points at the ${event.cause}` }, event.cause)),
     el("td", {}, eventPlace(event) || "–"),
     el("td", {}, event.pod ? el("a", { href: url, "data-keep-range": Boolean(url) }, event.pod) : "–"),
-    el("td", { class: "timeline-what" }, event.message),
-    el("td", {}, CAUSES[event.cause] ?? ""));
+    el("td", { class: "timeline-what" }, event.message));
 }
 
 export function mountTimeline(element, board) {
@@ -63,7 +62,8 @@ export function mountTimeline(element, board) {
   function draw() {
     if (!reply) return;
     const { results: events, checks = [], error, next, incomplete } = reply;
-    const titles = new Map([...events.map(({ kind }) => [kind, kind]), ...checks.map(({ kind, title }) => [kind, title])]);
+    const titles = new Map(checks.map(({ kind, title }) => [kind, title]));
+    for (const { kind } of events) if (!titles.has(kind)) titles.set(kind, kind[0].toUpperCase() + kind.slice(1).replaceAll("-", " "));
     lanes = [...titles]
       .map(([kind, title]) => ({ kind, title, events: events.filter((event) => event.kind === kind) }))
       .map((found) => ({ ...found, count: Math.max(found.events.length, checks.find((check) => check.kind === found.kind)?.count ?? 0) }))
