@@ -1,3 +1,4 @@
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -16,21 +17,33 @@ def _site(text: str) -> str:
     return f"{parts.scheme}://{parts.netloc.lower()}"
 
 
+def _networks(text: str) -> tuple[IPv4Network | IPv6Network, ...]:
+    try:
+        return tuple(ip_network(word, strict=False) for word in words(text))
+    except ValueError:
+        raise ValueError("must list addresses or networks, as in 127.0.0.1, 10.0.0.0/8") from None
+
+
 def _bucket(text: str) -> str:
     return url("s3")(text).rstrip("/")
 
 
 PUBLIC_URL = setting(
-    "PUBLIC_URL", _site, "http://127.0.0.1:8000", "Where people and agents reach the console."
+    "PUBLIC_URL",
+    _site,
+    "http://127.0.0.1:8000",
+    "Where people and agents reach the console. With `https://`, a proxy must end TLS and set "
+    "`X-Forwarded-Proto`. For `up` and `demo` the default follows `--host` and `--port`.",
 )
 ALLOWED_HOSTS = setting(
     "ALLOWED_HOSTS", words, (), "Host names to answer to, besides the public URL's and loopback."
 )
-BEHIND_PROXY = setting(
-    "BEHIND_PROXY",
-    boolean,
-    False,
-    "A proxy ends TLS and sets `X-Forwarded-Proto`. Plain requests through it go to HTTPS.",
+TRUSTED_PROXIES = setting(
+    "TRUSTED_PROXIES",
+    _networks,
+    (),
+    "Addresses or networks of proxies whose `X-Forwarded-For` is believed. Without this, all who "
+    "come through a proxy share its address in the limits on sign-in attempts.",
 )
 ALLOW_HTTP = setting(
     "ALLOW_HTTP", boolean, False, "Accept a public URL that is neither HTTPS nor loopback."

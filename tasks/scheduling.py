@@ -9,15 +9,30 @@ DEFAULT_QUEUE = "default"
 # Has processes of its own, for functions that take a moment and must not wait behind long ones.
 QUICK_QUEUE = "quick"
 SCHEDULE: dict[str, dict[str, Any]] = {}
+ROUTES: dict[str, dict[str, str]] = {}
+
+
+def quick_task(function: Callable[..., Any]) -> Any:
+    """As `shared_task`, on the quick queue."""
+    ROUTES[_name(function)] = {"queue": QUICK_QUEUE}
+    return shared_task(function)
 
 
 def every(seconds: float, *, quick: bool = False) -> Callable[[Callable[[], None]], Any]:
     """Make a function a Celery function that beat sends when it starts, then at this interval."""
 
     def register(function: Callable[[], None]) -> Any:
-        name = f"{function.__module__}.{function.__name__}"
+        name = _name(function)
         # A run that waited a whole interval is covered by the next one.
         SCHEDULE[name] = {"task": name, "schedule": seconds, "options": {"expires": seconds}}
-        return shared_task(name=name, queue=QUICK_QUEUE if quick else DEFAULT_QUEUE)(function)
+        return quick_task(function) if quick else shared_task(function)
 
     return register
+
+
+def route(name: str, *_: Any, **__: Any) -> dict[str, str]:
+    return dict(ROUTES.get(name, {}))
+
+
+def _name(function: Callable[..., Any]) -> str:
+    return f"{function.__module__}.{function.__name__}"

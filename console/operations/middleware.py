@@ -1,10 +1,13 @@
-"""The outermost layer: probes, one log line and one count per request, and a lost database."""
+"""The outermost layer: probes, the caller's address, a lost database, the log and the counts."""
 
+import contextlib
 import logging
 import sys
 import time
 from collections.abc import Callable
+from ipaddress import ip_address
 
+from django.conf import settings
 from django.core.signals import got_request_exception
 from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
@@ -38,11 +41,22 @@ class OperationsMiddleware:
             found = readiness()
             return JsonResponse(found, status=200 if all(found.values()) else 503)
         started = time.monotonic()
+        request.META["REMOTE_ADDR"] = _caller(request)
         response = self.get_response(request)
         if response.status_code == 500 and getattr(request, "lost_database", False):
             response = _unavailable(request)
         _record(request, response.status_code, time.monotonic() - started)
         return response
+
+
+def _caller(request: HttpRequest) -> str:
+    """The nearest address that is not one of our proxies. Those before it could be made up."""
+    address = request.META.get("REMOTE_ADDR", "")
+    forwarded = request.headers.get("X-Forwarded-For", "").replace(",", " ").split()
+    with contextlib.suppress(ValueError):
+        while forwarded and any(ip_address(address) in net for net in settings.TRUSTED_PROXIES):
+            address = str(ip_address(forwarded.pop()))
+    return str(address)
 
 
 def note_lost_database(request: HttpRequest | None = None, **_: object) -> None:
@@ -72,6 +86,7 @@ def _record(request: HttpRequest, status: int, seconds: float) -> None:
         "method": request.method,
         "path": path,
         "status": status,
+        "address": request.META["REMOTE_ADDR"],
         "seconds": round(seconds, 3),
     }
     level = logging.DEBUG if quiet else logging.INFO

@@ -20,7 +20,7 @@ from rest_framework.views import APIView
 from console.operations import meters
 from console.operations.health import redis_client
 from tasks.api.permissions import IsAdmin, IsProgram
-from tasks.models import Task, Token
+from tasks.models import Status, Task, Token
 from tasks.scheduling import DEFAULT_QUEUE, QUICK_QUEUE
 
 Values = dict[tuple[str, ...], float]
@@ -31,7 +31,7 @@ class ConsoleCollector(Collector):
         version = {(metadata.version("trainvitals"),): 1.0}
         yield _gauge("build_info", "The running version.", ["version"], version)
         counts = dict(Task.objects.order_by().values_list("status").annotate(Count("pk")))
-        tasks: Values = {(status,): counts.get(status, 0) for status in Task.Status.values}
+        tasks: Values = {(status,): counts.get(status, 0) for status in Status.values}
         yield _gauge("tasks", "Training tasks.", ["status"], tasks)
         try:
             from_redis = list(_from_redis()) if settings.REDIS_URL else []

@@ -36,11 +36,12 @@ if _public.scheme == "https":
     SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
-    SECURE_SSL_REDIRECT = conf.BEHIND_PROXY.value
-    # Prometheus may ask these of one process directly, and not through the proxy.
-    SECURE_REDIRECT_EXEMPT = [r"^api/v1/discovery/"]
-if conf.BEHIND_PROXY.value:
+    # We never end TLS ourselves, so there is a proxy.
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_REDIRECT, SECURE_SSL_HOST = True, _public.netloc
+    # Prometheus may ask these of a process directly.
+    SECURE_REDIRECT_EXEMPT = [r"^api/v1/discovery/", r"^metrics$"]
+TRUSTED_PROXIES = conf.TRUSTED_PROXIES.value
 
 _database: dict[str, Any]
 if conf.DATABASE_URL.value:
@@ -84,6 +85,7 @@ CELERY_BROKER_TRANSPORT_OPTIONS = {
 }
 CELERY_TASK_PUBLISH_RETRY_POLICY = {"max_retries": 1, "interval_start": 0}
 CELERY_TASK_DEFAULT_QUEUE = DEFAULT_QUEUE
+CELERY_TASK_ROUTES = ["tasks.scheduling.route"]
 CELERY_TASK_IGNORE_RESULT = True
 # A process takes a message only when it is free, so nothing queues behind a long one.
 CELERY_WORKER_PREFETCH_MULTIPLIER = 1
