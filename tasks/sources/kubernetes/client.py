@@ -39,7 +39,9 @@ class _Adapter(HTTPAdapter):
         self._tls: dict[str, Any] = {"ssl_context": _tls_context(access)}
         if access.server_name:
             self._tls["server_hostname"] = access.server_name
-        super().__init__(pool_maxsize=16)
+        # A server that has just started, or is busy, asks for a second's patience.
+        again = urllib3.Retry(connect=0, read=0, other=0, status=5, raise_on_status=False)
+        super().__init__(pool_maxsize=16, max_retries=again)
 
     def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> Any:
         host, pool = super().build_connection_pool_key_attributes(*args, **kwargs)
