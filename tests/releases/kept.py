@@ -12,11 +12,11 @@ RELEASES = sorted(path.parent.name for path in HERE.glob("*/openapi.json"))
 
 # With no Prometheus and no worker, the answers can only come from the data folder.
 _ASK = """
-import json, sys
+import json
 from django.test import Client
 client = Client(headers={{"Authorization": "Bearer " + {token!r}, "Host": "localhost"}})
 replies = {{path: client.get("/api/v1/" + path) for path in {paths!r}}}
-json.dump({{p: r.json() if r.status_code == 200 else r.status_code for p, r in replies.items()}}, sys.stdout)
+print(json.dumps({{path: reply.json() for path, reply in replies.items()}}))
 """
 
 

@@ -8,11 +8,12 @@ from django.core.management import call_command
 from console.operations.checks import dangers, mistakes
 from console.operations.reference import settings_reference
 from tests.rigs.console import trainvitals
+from tests.rigs.processes import free_port
 
 PRODUCTION = {
     "TRAINVITALS_PUBLIC_URL": "https://trainvitals.example.org",
-    "TRAINVITALS_DATABASE_URL": "postgresql://trainvitals@127.0.0.1:1/trainvitals",
-    "TRAINVITALS_REDIS_URL": "redis://127.0.0.1:1/0",
+    "TRAINVITALS_DATABASE_URL": f"postgresql://trainvitals@127.0.0.1:{free_port()}/trainvitals",
+    "TRAINVITALS_REDIS_URL": f"redis://127.0.0.1:{free_port()}/0",
     "TRAINVITALS_SECRET_KEY": secrets.token_hex(32),
     "TRAINVITALS_ENCRYPTION_KEYS": secrets.token_hex(32),
 }
