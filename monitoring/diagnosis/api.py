@@ -93,7 +93,7 @@ class TaskFinding(generics.RetrieveAPIView[Finding]):
         return Response(self.get_serializer(found).data)
 
 
-_ROLES = inline_serializer("Roles", {"marked": RolesSerializer(), "in_use": RolesSerializer()})
+_ROLES = inline_serializer("TaskRoles", {"marked": RolesSerializer(), "in_use": RolesSerializer()})
 
 
 @extend_schema(tags=["diagnosis"], request=RolesSerializer, responses=_ROLES)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monitoring.diagnosis.judge import Judgement, as_of_now
+from monitoring.diagnosis.judge import USE_OWN_METRICS, Judgement, as_of_now
 from monitoring.diagnosis.ledger import Ledger, moment
 from monitoring.diagnosis.models import Finding, Verdict
 from monitoring.diagnosis.notifications import outbox
@@ -60,9 +60,11 @@ class Case:
         ]
         verdict.memory = {**judgement.memory, "watched": watched.tolist()}
         outcomes = as_of_now(judgement) if task.is_active else judgement.outcomes
-        verdict.checks = {
+        kept = USE_OWN_METRICS if judgement.without_own_metrics else ()
+        verdict.checks = verdict.checks | {
             kind: {"possible": not outcome.impossible, "reason": outcome.impossible or outcome.note}
             for kind, outcome in outcomes.items()
+            if kind not in kept
         }
         if task.is_active:
             verdict.diagnosed_until = moment(clock.last)

@@ -16,8 +16,9 @@ from monitoring.diagnosis.case import Case
 from monitoring.diagnosis.judge import Judgement, judge
 from monitoring.diagnosis.ledger import moment
 from monitoring.diagnosis.models import Verdict
-from monitoring.diagnosis.observe import observe
+from monitoring.diagnosis.observe import observe, with_own_metrics
 from monitoring.diagnosis.observe.incidents import task_incidents
+from monitoring.diagnosis.observe.view import View
 from monitoring.diagnosis.rounds import (
     CONTEXT_SECONDS,
     MINUTE,
@@ -147,10 +148,9 @@ def _stretch_seconds(task: Task, limits: Thresholds, step: int) -> float:
 
 
 def _look(reader: TaskReader, window: Window, limits: Thresholds, memory: Any) -> Judgement:
-    incidents = task_incidents(reader, window)
-    return judge(
-        observe(reader, window, incidents, gpu_models(reader.task.cluster), memory), limits
-    )
+    view, models = View(reader, window), gpu_models(reader.task.cluster)
+    run = observe(view, task_incidents(reader, window), models, memory)
+    return judge(with_own_metrics(run, view), limits)
 
 
 def _schedule(

@@ -17,6 +17,7 @@ from monitoring.diagnosis.wording import listed
 NOW_MINUTES = 2
 # A finding on a node that was out of sight this recently cannot be said to have ended.
 RECENT_MINUTES = 15
+USE_OWN_METRICS = (Kind.LOSS_DIVERGED, Kind.SLOWDOWN, Kind.STRAGGLER)
 NEED_GPU_METRICS = (
     Kind.GPU_FAULT,
     Kind.HANG,
@@ -47,6 +48,7 @@ class Judgement:
     outcomes: Mapping[Kind, Outcome]
     sight: Sight
     memory: dict[str, Any]
+    without_own_metrics: bool = False
 
     @property
     def look_again_at(self) -> float | None:

@@ -4,14 +4,15 @@ from dataclasses import asdict, replace
 from datetime import UTC, datetime
 
 from monitoring.diagnosis.episodes import Episode
-from monitoring.diagnosis.judge import Judgement
+from monitoring.diagnosis.judge import USE_OWN_METRICS, Judgement
 from monitoring.diagnosis.models import Finding
-from monitoring.diagnosis.run import Place
+from monitoring.diagnosis.run import Clock, Place
 from monitoring.diagnosis.vocabulary import Kind, weight
 from tasks.models import Node, Task
 
 MOST_SUSPECTS = 64
 SLACK_SECONDS = 90
+CONTEXT_SECONDS = 600
 JUDGED_FIELDS = (
     *("kind", "topic", "severity", "cause", "started_at", "ended_at", "seen_at", "summary"),
     *("closing_summary", "advice", "suspects", "evidence", "effects", "gpu_hours_lost"),
@@ -40,7 +41,7 @@ class Ledger:
         matched: list[Finding] = []
         for episode in sorted(judgement.episodes, key=lambda episode: episode.span.start):
             finding = self._match(episode, slack, matched) or self._new(episode)
-            self._update(finding, episode, slack)
+            self._update(finding, episode, judgement.clock)
             matched.append(finding)
         self._confirmed += matched
         absorbed = {kind for episode in judgement.episodes for kind in episode.effects}
@@ -59,7 +60,7 @@ class Ledger:
                 finding.started_at = min(finding.started_at, moment(episode.span.start))
                 self._touch(finding)
             else:
-                self._update(finding, ended, slack)
+                self._update(finding, ended, judgement.clock)
 
     def close_all(self, at: datetime) -> None:
         """The task has ended, and its troubles with it."""
@@ -122,8 +123,8 @@ class Ledger:
         self.findings.append(finding)
         return finding
 
-    def _update(self, finding: Finding, episode: Episode, slack: float) -> None:
-        seen = moment(episode.span.seen)
+    def _update(self, finding: Finding, episode: Episode, clock: Clock) -> None:
+        seen, slack = moment(episode.span.seen), max(SLACK_SECONDS, clock.step)
         earlier = episode.span.start < finding.started_at.timestamp() - slack
         if finding.ended_at and not earlier and (seen - finding.seen_at).total_seconds() <= slack:
             return
@@ -132,7 +133,8 @@ class Ledger:
         newer_cause = finding.kind in episode.effects and finding.kind != episode.kind
         grew = {*episode.effects} - {*finding.effects} or episode.nodes - nodes_of(finding)
         own_kind = finding.kind == episode.kind
-        if newer_cause or (own_kind and (whole or grew)):
+        in_context = whole and episode.span.start >= clock.first + CONTEXT_SECONDS
+        if not finding.summary or newer_cause or (own_kind and (in_context or earlier or grew)):
             _tell(finding, episode)
         if episode.gpus_lost is not None:
             since = moment(episode.span.start) if whole else finding.seen_at
@@ -170,6 +172,8 @@ def _alike(finding: Finding, episode: Episode) -> bool:
 
 def _was_watched(finding: Finding, judgement: Judgement) -> bool:
     """Whether its absence means that it has ended. Missing data never does."""
+    if judgement.without_own_metrics and finding.kind in USE_OWN_METRICS:
+        return False
     if judgement.outcomes[Kind(finding.kind)].impossible or judgement.sight.dark_now:
         return False
     dark = judgement.sight.recently_dark

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from django.db import transaction
@@ -13,12 +14,15 @@ from monitoring.catalogue.gpu import UTILIZATION
 from monitoring.diagnosis.case import Case
 from monitoring.diagnosis.judge import Judgement, judge
 from monitoring.diagnosis.ledger import moment
-from monitoring.diagnosis.observe import Reader, observe
+from monitoring.diagnosis.observe import observe, with_own_metrics
 from monitoring.diagnosis.observe.incidents import swept_incidents
+from monitoring.diagnosis.observe.view import Reader, SharedTables, View
 from monitoring.diagnosis.team_limits import TeamLimits
 from monitoring.diagnosis.thresholds import Thresholds
+from monitoring.diagnosis.vocabulary import State
 from monitoring.prometheus.client import PrometheusError
 from monitoring.series.frame import Window
+from monitoring.series.placements import union_scope
 from monitoring.series.reader import readers_for
 from tasks.models import Cluster, Task
 from tasks.models.runs import Status
@@ -35,6 +39,9 @@ LONGEST_TURN_MINUTES = 5
 # With more new tasks than this, their present comes before their past.
 MANY_NEW_TASKS = 20
 SAVED_AT_ONCE = 100
+# In a crowd, a healthy task's own metrics are read less often: they cost queries for each task.
+CROWD = 500
+OWN_METRICS_SECONDS = 20 * MINUTE
 
 
 def judged_tasks() -> QuerySet[Task]:
@@ -68,10 +75,11 @@ def judge_running(cluster: Cluster, now: float | None = None) -> int:
     if not due:
         return 0
     gpus = running.aggregate(gpus=Sum("gpu_count"))["gpus"] or 0
-    load = running.count() / TASKS_A_MINUTE + gpus / GPUS_A_MINUTE
+    count = running.count()
+    load = count / TASKS_A_MINUTE + gpus / GPUS_A_MINUTE
     limits, judgements, failure = TeamLimits(), {}, ""
     try:
-        judgements.update(_judge_each(cluster, due, limits, now))
+        judgements.update(_judge_each(cluster, due, limits, now, crowded=count > CROWD))
     except PrometheusError as error:
         failure = str(error)
     for first in range(0, len(due), SAVED_AT_ONCE):
@@ -108,19 +116,35 @@ def _judged_until(task: Task) -> float:
     return until.timestamp() if until else 0
 
 
+def _own_metrics_can_wait(task: Task, now: float) -> bool:
+    if not (verdict := getattr(task, "verdict", None)) or verdict.state != State.HEALTHY:
+        return False
+    # Tasks cross into a new period at different times, which spreads the reads.
+    read_at, phase = verdict.memory.get("training", {}).get("read_at", 0), task.pk * 7 * MINUTE
+    return bool((read_at + phase) // OWN_METRICS_SECONDS == (now + phase) // OWN_METRICS_SECONDS)
+
+
 def _judge_each(
-    cluster: Cluster, tasks: Sequence[Task], limits: TeamLimits, now: float
+    cluster: Cluster, tasks: Sequence[Task], limits: TeamLimits, now: float, crowded: bool
 ) -> Iterable[tuple[int, Judgement]]:
     readers, models = readers_for(cluster, tasks, now), gpu_models(cluster)
-    step = step_for(readers[tasks[0].pk], now - CONTEXT_SECONDS, now)
+    first = readers[tasks[0].pk]
+    step = step_for(first, now - CONTEXT_SECONDS, now)
+    shared = SharedTables(first.cluster, union_scope(each.placements for each in readers.values()))
     incidents = swept_incidents(cluster, readers, now)
     for task in tasks:
         own = limits.of(task.team_id)
         window = Window.covering(now - lookback_seconds(own, step), now // step * step, step)
         memory = task.verdict.memory if hasattr(task, "verdict") else {}
         try:
-            run = observe(readers[task.pk], window, incidents.get(task.pk, ()), models, memory)
-            yield task.pk, judge(run, own)
+            view = View(readers[task.pk], window, shared)
+            run = observe(view, incidents[task.pk], models, memory)
+            if crowded and _own_metrics_can_wait(task, now):
+                brief = judge(run, own)
+                if not brief.episodes and brief.look_again_at is None:
+                    yield task.pk, replace(brief, without_own_metrics=True)
+                    continue
+            yield task.pk, judge(with_own_metrics(run, view), own)
         except PrometheusError:
             raise
         except Exception:  # One task's odd data must not cost the others their verdicts.

@@ -9,7 +9,8 @@ from monitoring.diagnosis.thresholds import Thresholds
 from monitoring.diagnosis.vocabulary import Cause, Kind, Severity
 from monitoring.diagnosis.wording import listed, name, say
 
-LOST = Patience(hold_minutes=0, clear_minutes=5, least_samples=1)
+# With a stale Xid 79, a working GPU reads as lost until its power has moved a few times.
+LOST = Patience(hold_minutes=8, clear_minutes=5, share=1)
 VANISHED = Patience(hold_minutes=5, clear_minutes=5, share=1)
 RECOVERED_MINUTES = 10
 PANELS = {"xid": "gpu-xid", "ecc": "gpu-ecc-uncorrected", "row-remap": "gpu-row-remap-failed"}
@@ -77,7 +78,9 @@ def _aftermath(run: Run, fault: Incident, row: int) -> Spell:
     gpus, first = run.gpus, run.clock.column(fault.time)
     # A GPU that waits for a dead peer shows 100% too, but moves no memory.
     works = (gpus.utilization[row] > 0) & ~(gpus.memory_copy[row] < 1)
-    if gpus.lost[row, first : first + 3].any():
+    if fault.kind == "row-remap":  # It stays broken, however well it seems to work.
+        works = np.zeros_like(works)
+    elif gpus.lost[row, first : first + 3].any():
         works = gpus.reporting[row]
     over = np.flatnonzero((works | ~gpus.held[row])[first + 1 :]) + first + 1
     if len(over) >= run.clock.columns(RECOVERED_MINUTES, 2):

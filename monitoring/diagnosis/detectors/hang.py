@@ -13,7 +13,7 @@ from monitoring.diagnosis import arrays
 from monitoring.diagnosis.detectors.hang_suspects import name_suspects
 from monitoring.diagnosis.episodes import Episode, Evidence, Outcome, Span
 from monitoring.diagnosis.progress import advancing
-from monitoring.diagnosis.run import Mask, Readings, Run, Values
+from monitoring.diagnosis.run import Mask, Run, Values
 from monitoring.diagnosis.spells import LEAST_SAMPLES, Patience, Spell, spells
 from monitoring.diagnosis.thresholds import Thresholds
 from monitoring.diagnosis.vocabulary import Cause, Kind, Severity
@@ -56,8 +56,10 @@ class Lines:
         self.memory_bytes = arrays.mean(gpus.memory_bytes)
         self.tensor = arrays.mean(gpus.tensor)
         self.memory_copy = arrays.mean(gpus.memory_copy)
-        self.traffic = _total(run.ports.transmit, count)
-        self.written = _total(run.hosts.written, count)
+        sent = run.ports.transmit
+        self.traffic = arrays.total(sent.values) if sent else np.full(count, np.nan)
+        written = run.hosts.written
+        self.written = arrays.highest(written.values) if written else np.full(count, np.nan)
         self.advancing = advancing(run.training, run.clock)
 
 
@@ -90,10 +92,6 @@ def detect(run: Run, limits: Thresholds) -> Outcome:
         remember=asdict(ongoing) if ongoing else {},
         look_again_at=look_again_at,
     )
-
-
-def _total(readings: Readings, count: int) -> Values:
-    return arrays.total(readings.values) if readings else np.full(count, np.nan)
 
 
 def _stops(run: Run, lines: Lines, hold: int) -> list[tuple[int, Work]]:
@@ -139,7 +137,7 @@ def _hung(lines: Lines, work: Work) -> Mask:
         | (lines.tensor > STILL_PERCENT)
         | (lines.memory_copy > STILL_PERCENT)
         | (lines.memory_bytes < work.memory_bytes * 0.5)
-        | ((lines.written > max(CHECKPOINT_WRITES, work.written * 5)) & (work.written >= 0))
+        | ((lines.written > max(CHECKPOINT_WRITES, work.written * 2)) & (work.written >= 0))
     )
     if not work.stepping:  # Neighbours' traffic must not hide a hang that the step counter shows.
         alive |= (lines.traffic > work.traffic * 0.5) & had_traffic

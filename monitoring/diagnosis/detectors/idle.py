@@ -80,9 +80,4 @@ def _episode(run: Run, spell: Spell, idle: Mask) -> Episode:
         suspects,
         tuple(evidence),
         gpus_lost=float(idle_count.mean()),
-        as_effect=say(
-            "{gpus} [has|had|have|had] been idle since.",
-            len(rows) > 1,
-            gpus=counted(len(rows), "GPU"),
-        ),
     )

@@ -10,6 +10,7 @@ from monitoring.diagnosis.run import Run
 from monitoring.diagnosis.thresholds import Thresholds
 
 SLACK_SECONDS = 300
+HEAT_SHOWS_SECONDS = 360
 
 
 def detect(run: Run, limits: Thresholds) -> Outcome:
@@ -26,7 +27,15 @@ def detect(run: Run, limits: Thresholds) -> Outcome:
         else:
             episodes.append(episode)
     return Outcome(
-        episodes,
+        [episode for episode in episodes if not _heat_may_explain(run, limits, episode)],
         note=by_rank.impossible and "Judged by GPU clocks and power; no time per rank is reported.",
         remember={**(by_rank.remember or {}), **(by_gpu.remember or {})},
     )
+
+
+def _heat_may_explain(run: Run, limits: Thresholds, episode: Episode) -> bool:
+    """Overheating takes longer to prove, and the first message should name the cause."""
+    if not episode.span.open or run.clock.last - episode.span.start > HEAT_SHOWS_SECONDS:
+        return False
+    rows = [row for node in episode.nodes for row in run.gpus.by_node.get(node, ())]
+    return bool((run.gpus.celsius[rows, -2:] >= limits.hot_celsius).any())

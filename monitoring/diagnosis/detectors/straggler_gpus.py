@@ -79,7 +79,7 @@ def _waited_for(run: Run, limits: Thresholds) -> tuple[list[Episode], dict[str, 
         return [], {}
     level = arrays.typical(middle[first])
     leads = arrays.divide(gpus.watts, middle)
-    usual = arrays.median(leads[:, first], 1)
+    usual = arrays.quantile(leads[:, first], 0.8, 1)  # Healthy GPUs dip, but never spike.
     # Once the healthy stretch has left the window, its levels come from memory.
     if remembered := run.memory.get(Kind.STRAGGLER, {}).get("waited_for"):
         level = remembered["watts"]

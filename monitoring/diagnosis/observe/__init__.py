@@ -1,33 +1,37 @@
-"""Reads what detectors need, and lays it out as a `Run`."""
+"""Reads what detectors need, and lays it out as a `Run`. It raises PrometheusError."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from monitoring.diagnosis.observe.gpus import Reader, observe_gpus
+from monitoring.diagnosis.observe.gpus import observe_gpus
 from monitoring.diagnosis.observe.hosts import observe_hosts, observe_ports
 from monitoring.diagnosis.observe.training import observe_training
+from monitoring.diagnosis.observe.view import View
 from monitoring.diagnosis.run import Clock, Incident, Run
-from monitoring.series.frame import Window
-
-__all__ = ["Reader", "observe"]
 
 
 def observe(
-    reader: Reader,
-    window: Window,
+    view: View,
     incidents: Sequence[Incident],
     gpu_models: Mapping[str, str],
     memory: Mapping[str, Any],
 ) -> Run:
-    """Raises PrometheusError. The run's memory adds what was learnt about the task's metrics."""
-    gpus, about_gpus = observe_gpus(reader, window, gpu_models, memory)
-    training, about_training = observe_training(reader, window, gpus, memory.get("training", {}))
+    """The exporters' signals."""
+    gpus, about_gpus = observe_gpus(view, gpu_models, memory)
     return Run(
-        Clock(window.first, window.step, window.count),
+        Clock(view.window.first, view.window.step, view.window.count),
         gpus,
-        observe_ports(reader, window),
-        observe_hosts(reader, window),
-        training,
-        tuple(incidents),
-        {**memory, "gpus": about_gpus, "training": about_training},
+        observe_ports(view),
+        observe_hosts(view),
+        incidents=tuple(incidents),
+        memory={**memory, "gpus": about_gpus},
     )
+
+
+def with_own_metrics(run: Run, view: View) -> Run:
+    """Add the task's own metrics, which cost queries of their own."""
+    remembered = run.memory.get("training", {})
+    training, learnt = observe_training(view.reader, view.window, run.gpus, remembered)
+    learnt = {**learnt, "read_at": view.window.last}
+    return replace(run, training=training, memory={**run.memory, "training": learnt})

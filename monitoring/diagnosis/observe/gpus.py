@@ -8,56 +8,38 @@ import numpy as np
 
 from monitoring.catalogue import anomalies, gpu
 from monitoring.catalogue.types import Signal
+from monitoring.diagnosis.observe.view import Table, View
 from monitoring.diagnosis.run import Gpus, Mask, Place, Values
 from monitoring.diagnosis.vocabulary import Kind
-from monitoring.series.frame import Flag, Frame, Window
+from monitoring.series.frame import Flag, Frame, Row, Window
 from monitoring.series.placements import Placement
-from monitoring.series.reader import SharedReader, TaskReader
-
-Reader = TaskReader | SharedReader
 
 EDGE_SECONDS = 90  # Exporters take this long to show a new pod.
 
 
 def observe_gpus(
-    reader: Reader, window: Window, models: Mapping[str, str], memory: Mapping[str, Any]
+    view: View, models: Mapping[str, str], memory: Mapping[str, Any]
 ) -> tuple[Gpus, dict[str, Any]]:
-    utilization, power = reader.held(gpu.UTILIZATION, window), reader.held(gpu.POWER, window)
+    window = view.window
     attempts: dict[str, list[Placement]] = defaultdict(list)
-    for each in reader.placements.during(window.opens, window.last).all:
+    for each in view.placements.all:
         attempts[each.pod].append(each)
-    faulty = memory.get(Kind.GPU_FAULT, {}).get("gpus", ())
-    places = _places(utilization, power, attempts, faulty)
-    cards = [(place.node, place.gpu.partition("/")[0]) for place in places]
-
-    def laid_out(frame: Frame, owned: bool = True) -> Values:
-        """A MIG instance takes its card's row where it has none of its own."""
-        values = np.full((len(places), window.count), np.nan, np.float32)
-        if frame.rows:
-            numbers = defaultdict(list)
-            for number, row in enumerate(frame.rows):
-                numbers[row.node, row.gpu_name, row.pod].append(number)
-            found = [
-                numbers.get((node, place.gpu, pod)) or numbers.get((node, card, pod), [])
-                for place, (node, card) in zip(places, cards, strict=True)
-                for pod in [place.pod if owned else ""]
-            ]
-            # A replaced card keeps its index, so one place may have several rows.
-            for depth in range(max(map(len, found), default=0)):
-                at = [row for row, each in enumerate(found) if len(each) > depth]
-                values[at] = np.fmax(values[at], frame.values[[found[row][depth] for row in at]])
-        return values
+    # One signal is attributed in full, and says whose the cards are for all the others.
+    owned = view.reader.held(gpu.UTILIZATION, window)
+    if powered := not owned.rows:
+        owned = view.reader.held(gpu.POWER, window)
+    places = _places(owned, attempts, memory.get(Kind.GPU_FAULT, {}).get("gpus", ()))
+    layout = _Layout(places, window.count)
+    measured = layout.of(Table(owned.rows, owned.values), by_pod=True)
+    lost = layout.of(view.table(anomalies.GPU_LOST)) > 0
+    held = _held(places, attempts, window, ~np.isnan(measured), lost)
 
     def own(signal: Signal) -> Values:
-        return laid_out(reader.held(signal, window))
+        return np.where(held, layout.of(view.table(signal)), np.nan)
 
-    def flagged(signal: Signal) -> Mask:
-        return laid_out(reader.on_nodes(signal, window), owned=False) > 0
-
-    use, watts, tensor = laid_out(utilization), laid_out(power), own(gpu.TENSOR_ACTIVITY)
-    reporting, lost = ~(np.isnan(use) & np.isnan(watts)), flagged(anomalies.GPU_LOST)
-    held = _held(places, attempts, window, reporting, lost)
-    stalled = flagged(anomalies.PROFILING_STALLED)
+    use = np.full_like(measured, np.nan) if powered else measured
+    watts, tensor = own(gpu.POWER), own(gpu.TENSOR_ACTIVITY)
+    reporting, stalled = ~np.isnan(np.fmax(use, watts)), own(anomalies.PROFILING_STALLED) > 0
     profiled = ~np.isnan(tensor)
     # Counters that were there and have gone are paused; a site may also never export them.
     had = set(memory.get("gpus", {}).get("profiled_nodes", ()))
@@ -68,7 +50,7 @@ def observe_gpus(
         models=tuple(models.get(place.node, "") for place in places),
         held=held,
         lost=lost & held,
-        unprofiled=stalled | gone | _paused(reader, window, places),
+        unprofiled=stalled | gone | _paused(view, places),
         utilization=use,
         watts=watts,
         celsius=own(gpu.TEMPERATURE),
@@ -82,17 +64,48 @@ def observe_gpus(
     return gpus, {"profiled_nodes": sorted(had)}
 
 
+class _Layout:
+    """Puts a table's rows in the order of the task's GPUs."""
+
+    def __init__(self, places: tuple[Place, ...], columns: int) -> None:
+        self._places, self._columns = places, columns
+        self._last: tuple[tuple[Row, ...], list[tuple[list[int], list[int]]]] = ((), [])
+
+    def of(self, table: Table, by_pod: bool = False) -> Values:
+        values = np.full((len(self._places), self._columns), np.nan, np.float32)
+        if table.rows:
+            if table.rows != self._last[0]:  # Most signals have the same rows.
+                self._last = table.rows, self._moves(table.rows, by_pod)
+            for to, source in self._last[1]:
+                values[to] = np.fmax(values[to], table.values[source])
+        return values
+
+    def _moves(self, rows: tuple[Row, ...], by_pod: bool) -> list[tuple[list[int], list[int]]]:
+        numbers = defaultdict(list)
+        for number, row in enumerate(rows):
+            numbers[row.node, row.gpu_name, row.pod].append(number)
+        # A MIG instance takes its card's row where it has none of its own.
+        found = [
+            numbers.get((place.node, place.gpu, pod))
+            or numbers.get((place.node, place.gpu.partition("/")[0], pod), [])
+            for place in self._places
+            for pod in [place.pod if by_pod else ""]
+        ]
+        moves = []
+        # A replaced card keeps its index, so one place may have several rows.
+        for depth in range(max(map(len, found), default=0)):
+            to = [place for place, each in enumerate(found) if len(each) > depth]
+            moves.append((to, [found[place][depth] for place in to]))
+        return moves
+
+
 def _places(
-    utilization: Frame, power: Frame, attempts: Mapping[str, list[Placement]], faulty: list[str]
+    owned: Frame, attempts: Mapping[str, list[Placement]], faulty: list[str]
 ) -> tuple[Place, ...]:
     names: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-    for row in utilization.rows:
+    for row in owned.rows:
         names[row.pod, row.node][row.gpu_name] = None
-    for row in power.rows:
-        known = names[row.pod, row.node]
-        if row.gpu not in known and not any(name.startswith(f"{row.gpu}/") for name in known):
-            known[row.gpu] = None
-    flags = zip(utilization.rows, utilization.flags.tolist(), strict=True)
+    flags = zip(owned.rows, owned.flags.tolist(), strict=True)
     sharing = {row.pod for row, flag in flags if flag & Flag.SHARED}
     unnamed: dict[tuple[str, str], int] = {}
     for each in (each for own in attempts.values() for each in own):
@@ -119,6 +132,8 @@ def _held(
     lost: Mask,
 ) -> Mask:
     held, times = reporting.copy(), window.times
+    if held.all():
+        return held
     rows_of = defaultdict(list)
     for row, place in enumerate(places):
         rows_of[place.pod, place.node].append(row)
@@ -135,9 +150,9 @@ def _held(
     return held
 
 
-def _paused(reader: Reader, window: Window, places: tuple[Place, ...]) -> Mask:
-    frame = reader.held(anomalies.PROFILING_PAUSED, window)
-    paused = np.zeros((len(places), window.count), dtype=bool)
+def _paused(view: View, places: tuple[Place, ...]) -> Mask:
+    frame = view.table(anomalies.PROFILING_PAUSED)
+    paused = np.zeros((len(places), view.window.count), dtype=bool)
     for number in np.flatnonzero((frame.values > 0).any(1)):
         paused[[p.node == frame.rows[number].node for p in places]] = frame.values[number] > 0
     return paused

@@ -11,7 +11,7 @@ import msgspec
 from monitoring.custom import metrics as custom
 from monitoring.custom.curves import Curves
 from monitoring.custom.reader import CustomReader
-from monitoring.diagnosis.observe.gpus import Reader
+from monitoring.diagnosis.observe.view import Reader
 from monitoring.diagnosis.roles import METRIC_ROLES, Roles, marked_roles, recognise
 from monitoring.diagnosis.run import Clock, Gpus, Metric, Place, Training
 from monitoring.series.frame import Window
@@ -29,6 +29,8 @@ HELD_OUT = frozenset({"val", "valid", "validation", "eval", "test", "dev"})
 def observe_training(
     reader: Reader, window: Window, gpus: Gpus, remembered: Mapping[str, Any]
 ) -> tuple[Training, dict[str, Any]]:
+    if not reader.placements:
+        return Training(), {}
     source, known = CustomReader(reader.task, reader.cluster.prometheus), dict(remembered)
     marked = marked_roles(reader.task)
     age, listed_age = (t - reader.placements.life[0] for t in (window.last, known.get("at", -1e12)))

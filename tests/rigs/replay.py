@@ -1,0 +1,46 @@
+"""Judges simulated runs as the console would have, had it watched them."""
+
+from dataclasses import replace
+
+from django.db.models import Min
+
+from monitoring.diagnosis.models import Finding, Verdict
+from monitoring.diagnosis.rounds import judge_running
+from monitoring.events.scan import scan
+from monitoring.prometheus.scope import Scope
+from monitoring.series.cluster_reader import ClusterReader
+from simulator import Simulation
+from tasks.models import Cluster, Task
+from tests.rigs.simulated import register
+
+
+def on_site(spec, site):
+    """Label a simulated cluster, so that several sites can share one Prometheus."""
+    return replace(spec, labels={"site": site})
+
+
+def site(name, url, label=None):
+    dialect = {"matchers": {"site": label or name}}
+    return Cluster.objects.create(name=name, prometheus_url=url, dialect=dialect)
+
+
+def registered(spec, cluster, now, ended=False):
+    """The cluster's one task, as known at `now`."""
+    if ended:
+        spec = replace(spec, tasks=[replace(spec.tasks[0], end=now)])
+    (task,) = register(Simulation(spec), cluster, now).values()
+    return Task.objects.get(pk=task.pk)
+
+
+def watch(cluster, start, end, each_look=lambda now: None):
+    """Look whenever a task is due, and return when each finding was first reported."""
+    reported, now, scanned = {}, start, start - 600
+    while now <= end:
+        scan(ClusterReader(cluster, background=True, now=now), Scope(None), scanned, now)
+        judge_running(cluster, now)
+        for pk in Finding.objects.filter(task__cluster=cluster).values_list("pk", flat=True):
+            reported.setdefault(pk, now)
+        each_look(now)
+        due = Verdict.objects.filter(task__cluster=cluster).aggregate(at=Min("due_at"))["at"]
+        scanned, now = now - 60, due.timestamp()
+    return reported
