@@ -54,7 +54,9 @@ def showcase(
     plan.ordinary_tasks()
     plan.waiting_task()
     plan.slurm()
-    return replace(plan.cluster, tasks=plan.tasks, faults=plan.faults, seed=seed)
+    # Noise follows a task's place in the list, so those that come later must go last.
+    tasks = sorted(plan.tasks, key=lambda task: min(task.start, task.submitted_at + HOUR))
+    return replace(plan.cluster, tasks=tasks, faults=plan.faults, seed=seed)
 
 
 class _Plan:

@@ -1,6 +1,7 @@
 """`trainvitals demo`: the console on a simulated cluster. The rest of the product cannot tell."""
 
 import argparse
+import os
 from functools import partial
 
 from console.demo.cluster import DEFAULT_GPUS, MAX_GPUS
@@ -17,6 +18,8 @@ def main(arguments: list[str]) -> int:
         help=f"how many GPUs to simulate, up to {MAX_GPUS} (default: {DEFAULT_GPUS})",
     )
     options = parser.parse_args(arguments)
+    # So that a batch job in the demo is seen to finish at once.
+    os.environ.setdefault("TRAINVITALS_AGENT_POLL_SECONDS", "3")
     return launch.run(options, populate=partial(_populate, options.gpus))
 
 

@@ -1,12 +1,15 @@
 """The demo's simulated cluster, as one process: exporters, sysfs trees and Slurm's reporter."""
 
+import os
 import sys
 import threading
 from pathlib import Path
 
 from console.demo.cluster import Demo, node_folder, sysfs_roots
+from console.demo.slurm import keep_reporting
 from simulator.server import Exporters
 from simulator.sysfs import SysfsTrees
+from tasks.sources.slurm.reporter import TOKEN
 
 
 def serve(folder: Path, console_url: str) -> None:
@@ -14,6 +17,9 @@ def serve(folder: Path, console_url: str) -> None:
     simulation, stop = demo.simulation(), threading.Event()
     trees = SysfsTrees(simulation, sysfs_roots(folder, simulation))
     threading.Thread(target=trees.keep_current, args=[stop], daemon=True).start()
+    if simulation.cluster.slurm_nodes:
+        reporting = (simulation, console_url, os.environ[TOKEN], stop)
+        threading.Thread(target=keep_reporting, args=reporting, daemon=True).start()
     Exporters(
         simulation,
         demo.port,

@@ -70,15 +70,6 @@ def _groups(state: State, activity: Activity) -> Iterator[Group]:
     )
     yield Group(
         targets,
-        labels("pytorch", device="/dev/nvme0n1"),
-        {
-            "container_fs_reads_bytes_total": lambda: np.floor(total("read") * 0.4),
-            "container_fs_writes_bytes_total": lambda: np.floor(total("read") * 0.2),
-        },
-        activity.running,
-    )
-    yield Group(
-        targets,
         labels("", interface="eth0", image="pause:3.10"),
         {
             "container_network_receive_bytes_total": lambda: np.floor(total("read") * 0.03),

@@ -165,7 +165,7 @@ class Gpus:
 
     @cached_property
     def capped(self) -> np.ndarray:
-        return (self.power > 0.93 * self.model.limit_watts) & (self.throttle == 0)
+        return (self.power > 0.9 * self.model.limit_watts) & (self.throttle == 0)
 
     @cached_property
     def sm_mhz(self) -> np.ndarray:

@@ -12,7 +12,7 @@ from simulator.faults import Kind
 from simulator.spec import Exporter
 from simulator.state import EPOCH, State
 
-SYSTEM_CORES = 0.3
+SYSTEM_CPU_SHARE = 0.01
 SYSTEM_BYTES = 18e9
 DISK_BYTES = 3.84e12
 NFS_REQUEST_BYTES = 2**20
@@ -34,7 +34,7 @@ def groups(state: State) -> Iterator[Group]:
         return np.stack(np.broadcast_arrays(*parts), axis=1).reshape(-1, len(state.times))
 
     def cpu_seconds() -> np.ndarray:
-        busy = (total("cpu") + SYSTEM_CORES * state.uptime) / cluster.cpu_cores
+        busy = total("cpu") / cluster.cpu_cores + SYSTEM_CPU_SHARE * state.uptime
         io_wait = total("io_wait") * 0.25
         modes = (state.uptime - busy - io_wait, io_wait, busy * 0.12, busy * 0.88)
         return interleave(*modes * cluster.cpu_cores).round(2)
@@ -72,10 +72,7 @@ def groups(state: State) -> Iterator[Group]:
                 total("cpu") * 2e-4 + _busiest(state, total("throttled"))
             ),
             "node_pressure_io_waiting_seconds_total": lambda: total("io_wait"),
-            "node_pressure_io_stalled_seconds_total": lambda: total("io_wait") * 0.8,
             "node_pressure_memory_waiting_seconds_total": lambda: 0,
-            "node_pressure_memory_stalled_seconds_total": lambda: 0,
-            "node_nfs_rpc_retransmissions_total": lambda: 0,
         },
     )
     yield group(
@@ -83,8 +80,6 @@ def groups(state: State) -> Iterator[Group]:
         {
             "node_disk_read_bytes_total": lambda: np.floor(total("read") * CACHED_SHARE * 2),
             "node_disk_written_bytes_total": lambda: np.floor(total("read") * CACHED_SHARE),
-            "node_disk_reads_completed_total": lambda: np.floor(total("read") / 3e5),
-            "node_disk_writes_completed_total": lambda: np.floor(total("read") / 6e5),
             "node_disk_io_time_seconds_total": lambda: total("io_wait") + total("read") / 6e9,
         },
     )
@@ -93,7 +88,6 @@ def groups(state: State) -> Iterator[Group]:
         {
             "node_filesystem_size_bytes": lambda: DISK_BYTES,
             "node_filesystem_avail_bytes": lambda: _disk_free(state),
-            "node_filesystem_free_bytes": lambda: _disk_free(state),
         },
     )
     yield group(
@@ -131,7 +125,7 @@ def _busiest(state: State, throttled_seconds: np.ndarray) -> np.ndarray:
 
 
 def _cores_in_use(state: State) -> np.ndarray:
-    cores = state.zeros(len(state.nodes)) + SYSTEM_CORES
+    cores = state.zeros(len(state.nodes)) + SYSTEM_CPU_SHARE * state.cluster.cpu_cores
     for activity in state.activities:
         cores[activity.attempt.nodes] += activity.rates["cpu"]
     return cores

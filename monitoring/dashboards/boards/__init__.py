@@ -1,0 +1,1 @@
+"""One class for each dashboard. The page and the API both ask it."""
