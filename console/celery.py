@@ -43,7 +43,9 @@ app = Celery("trainvitals", task_cls=BackgroundFunction)
 # The current application is per thread; other threads fall back on the default one.
 app.set_default()
 app.config_from_object("django.conf:settings", namespace="CELERY")
-app.autodiscover_tasks(lambda: modules_named("background"), related_name=None)
+app.autodiscover_tasks(
+    lambda: [name.rpartition(".")[0] for name in modules_named("background")], "background"
+)
 
 
 @signals.beat_init.connect

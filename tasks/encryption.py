@@ -23,6 +23,10 @@ def cipher(keys: Sequence[str] | None = None) -> MultiFernet:
 class EncryptedJSONField(models.TextField):
     """Any JSON value, encrypted in the database. It cannot be filtered on."""
 
+    # How django-stubs learns that the attribute is not text.
+    _pyi_private_set_type: Any
+    _pyi_private_get_type: Any
+
     def from_db_value(self, value: str | None, *_: Any) -> Any:
         if value is None:
             return None

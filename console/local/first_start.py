@@ -10,7 +10,6 @@ from tasks.models import Cluster, Token
 
 ADMIN = "admin"
 DEFAULT_CLUSTER = "default"
-DISCOVERY_TOKEN_FILE = "prometheus/discovery-token"
 
 
 @transaction.atomic
@@ -49,11 +48,10 @@ def cluster_on_local_prometheus(folder: DataFolder) -> Cluster | None:
     return used or Cluster.objects.filter(name=DEFAULT_CLUSTER, prometheus_url="").first()
 
 
-def ensure_discovery_token(folder: DataFolder, cluster: Cluster) -> str:
-    """Return the path of the file that holds it."""
-    token = Token.find(folder.read(DISCOVERY_TOKEN_FILE))
+def prometheus_token_file(folder: DataFolder, cluster: Cluster, scope: str) -> str:
+    """The path of a file that holds a valid token of that scope for the local Prometheus."""
+    name = f"prometheus/{scope}-token"
+    token = Token.find(folder.read(name))
     if not token or token.cluster != cluster:
-        scope = Token.Scope.DISCOVERY
-        _, secret = Token.issue(name="Local Prometheus", scope=scope, cluster=cluster)
-        folder.write(DISCOVERY_TOKEN_FILE, secret)
-    return str(folder.path / DISCOVERY_TOKEN_FILE)
+        folder.write(name, Token.issue(name="Local Prometheus", scope=scope, cluster=cluster)[1])
+    return str(folder.path / name)

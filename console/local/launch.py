@@ -8,8 +8,8 @@ import shlex
 import signal
 import socket
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, TypeVar
-from urllib.parse import urlsplit
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from django.conf import settings
 from django.core.management import call_command
@@ -151,7 +151,6 @@ def _start_console(
 
     from console.accounts.links import sign_in_link
     from console.local import first_start
-    from monitoring.custom.scrape_config import scrape_job
 
     folder = supervisor.folder
     call_command("migrate", verbosity=0, skip_checks=True)
@@ -174,9 +173,7 @@ def _start_console(
     stack.start_child("worker", [*TRAINVITALS, "worker"])
     stack.start_child("beat", [*TRAINVITALS, "beat"])
     if prometheus:
-        token_file = first_start.ensure_discovery_token(folder, cluster)
-        stack.scrape(scrape_job(url, cluster=cluster.name, token_file=token_file))
-        prometheus.scrape(stack.scrape_jobs)
+        prometheus.scrape([*stack.scrape_jobs, *_console_scrape_jobs(stack)])
 
     lines = {
         "Sign in": sign_in_link(admin) if admin else "There is no admin: see `trainvitals sign-in`",
@@ -190,6 +187,21 @@ def _start_console(
         f"\nTrainvitals is running at {settings.PUBLIC_URL}\n\n{table}\n\n"
         f"The link works once. For another: {again}\nPress Ctrl-C to stop."
     )
+
+
+def _console_scrape_jobs(stack: Stack) -> list[dict[str, Any]]:
+    """Tasks' own metrics, and the placements that the Grafana dashboards join on."""
+    from console.local.first_start import prometheus_token_file
+    from monitoring.custom.scrape_config import scrape_job
+    from monitoring.dashboards.scrape_config import placements_job
+    from tasks.models import Token
+
+    token_file = partial(prometheus_token_file, stack.folder, stack.cluster)
+    name = stack.cluster.name
+    return [
+        scrape_job(stack.url, cluster=name, token_file=token_file(Token.Scope.DISCOVERY)),
+        placements_job(stack.url, name, token_file=token_file(Token.Scope.METRICS)),
+    ]
 
 
 def _start_prometheus(
@@ -220,11 +232,10 @@ def borrowed_prometheus(folder: DataFolder) -> Iterator[None]:
     if not url or folder.in_use or not Cluster.objects.filter(prometheus_url=url).exists():
         yield
         return
-    prometheus = LocalPrometheus(folder, urlsplit(url).port, say)
+    supervisor = Supervisor(folder, say)
     with folder.occupied():
-        prometheus.start()
         try:
-            prometheus.wait_until_ready()
+            _start_prometheus(None, supervisor)
             yield
         finally:
-            prometheus.stop()
+            supervisor.stop()

@@ -60,7 +60,7 @@ class LocalPrometheus(Child):
         home = folder.path / "prometheus"
         (home / "targets").mkdir(parents=True, exist_ok=True)
         self._configure([])
-        command = [
+        command: list[str | Path] = [
             find_program("prometheus", say=say),
             "--config.file=config.yml",
             "--storage.tsdb.path=data",

@@ -66,6 +66,7 @@ class Supervisor:
             deadline = time.monotonic() + GRACE_SECONDS
             for child in group:
                 child.reap(deadline - time.monotonic())
+        self.folder.remember(pids={}, redis_url="")
 
 
 def _rotate(log: Path) -> None:

@@ -45,8 +45,18 @@ def logging_settings(style: str, level: str) -> dict[str, Any]:
     formatter = JsonFormatter if style == "json" else TextFormatter
     own = {"handlers": [], "level": level.upper(), "propagate": True}
     # These say at length, and with arguments that may be secret, that all is well.
-    chatty = ("celery.app.trace", "celery.worker.strategy", "celery.beat", "django.db.backends")
-    chatty += ("urllib3", "httpx", "httpx2", "botocore", "azure", "apprise")
+    chatty = (
+        "celery.app.trace",
+        "celery.worker.strategy",
+        "celery.beat",
+        "django.db.backends",
+        "urllib3",
+        "httpx",
+        "httpx2",
+        "botocore",
+        "azure",
+        "apprise",
+    )
     return {
         "version": 1,
         "disable_existing_loggers": False,

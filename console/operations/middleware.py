@@ -4,8 +4,8 @@ import contextlib
 import logging
 import sys
 import time
-from collections.abc import Callable
-from ipaddress import ip_address
+from collections.abc import Callable, Sequence
+from ipaddress import IPv4Network, IPv6Network, ip_address
 
 from django.conf import settings
 from django.core.signals import got_request_exception
@@ -21,7 +21,7 @@ logger = logging.getLogger("console.requests")
 RETRY_AFTER_SECONDS = 5
 DATABASE_AWAY = "The console's database is not answering. Try again in a few seconds."
 # Every agent asks these every few seconds.
-QUIET_PATHS = ("/agent/v1/", "/api/v1/discovery/", "/metrics")
+QUIET_PATHS = ("/agent/v1/", "/api/v1/discovery/", "/api/v1/placements/", "/metrics")
 _PAGE = f"""<!doctype html><html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta name="color-scheme" content="light dark"><title>Unavailable · Trainvitals</title>
@@ -53,8 +53,9 @@ def _caller(request: HttpRequest) -> str:
     """The nearest address that is not one of our proxies. Those before it could be made up."""
     address = request.META.get("REMOTE_ADDR", "")
     forwarded = request.headers.get("X-Forwarded-For", "").replace(",", " ").split()
+    proxies: Sequence[IPv4Network | IPv6Network] = settings.TRUSTED_PROXIES
     with contextlib.suppress(ValueError):
-        while forwarded and any(ip_address(address) in net for net in settings.TRUSTED_PROXIES):
+        while forwarded and any(ip_address(address) in network for network in proxies):
             address = str(ip_address(forwarded.pop()))
     return str(address)
 

@@ -28,7 +28,7 @@ Values = dict[tuple[str, ...], float]
 
 class ConsoleCollector(Collector):
     def collect(self) -> Iterator[Metric]:
-        version = {(metadata.version("trainvitals"),): 1.0}
+        version: Values = {(metadata.version("trainvitals"),): 1.0}
         yield _gauge("build_info", "The running version.", ["version"], version)
         counts = dict(Task.objects.order_by().values_list("status").annotate(Count("pk")))
         tasks: Values = {(status,): counts.get(status, 0) for status in Status.values}

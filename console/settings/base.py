@@ -40,13 +40,15 @@ if _public.scheme == "https":
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
     SECURE_SSL_REDIRECT, SECURE_SSL_HOST = True, _public.netloc
     # Prometheus may ask these of a process directly.
-    SECURE_REDIRECT_EXEMPT = [r"^api/v1/discovery/", r"^metrics$"]
+    SECURE_REDIRECT_EXEMPT = [r"^api/v1/(discovery|placements)/", r"^metrics$"]
 TRUSTED_PROXIES = conf.TRUSTED_PROXIES.value
 
 _database: dict[str, Any]
 if conf.DATABASE_URL.value:
     _database = dict(dj_database_url.parse(conf.DATABASE_URL.value))
-    _database["OPTIONS"] = {"connect_timeout": 5, **_database.get("OPTIONS", {})}
+    # A server that vanishes without closing its connections must not hold our threads for long.
+    _patience = {"connect_timeout": 5, "tcp_user_timeout": 30_000, "keepalives_idle": 30}
+    _database["OPTIONS"] = _patience | _database.get("OPTIONS", {})
 else:
     _database = {
         "ENGINE": "django.db.backends.sqlite3",
