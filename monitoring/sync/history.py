@@ -1,7 +1,6 @@
 """Loads past tasks, newest first, a span at a time. It can stop and go on at any span."""
 
 from collections.abc import Iterator
-from datetime import datetime
 
 from django.utils import timezone
 
@@ -22,11 +21,6 @@ SHORTEST_SPAN_SECONDS = 900
 SPAN_BUDGET = 40_000
 # The longest range that every managed service accepts.
 LONGEST_SKIP_SECONDS = 30 * 86400
-
-
-def restart(source: ClusterSource, goal: datetime) -> None:
-    now = timezone.now().replace(microsecond=0)
-    update(source, history_from=now, history_reached=now, history_goal=goal, history_error="")
 
 
 def load(source: ClusterSource) -> Iterator[Changes]:

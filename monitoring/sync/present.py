@@ -13,7 +13,7 @@ from monitoring.sync.unowned import find_unowned
 from tasks.models import ClusterSource, Pod, Source, Task
 from tasks.reporting import Changes, end_missing
 from tasks.sources.errors import SourceError
-from tasks.sources.state import LEASE, update
+from tasks.sources.state import LEASE, load_history_again, update
 
 # Each sync reads this much again, for samples that arrive late.
 OVERLAP_SECONDS = 300
@@ -65,8 +65,7 @@ def sync(source: ClusterSource, since: timedelta, *, everything: bool = False) -
     }
     update(source, cursor=moment(max(cursor, start)), summary=summary)
     if source.history_from is None:
-        here = moment(now)
-        update(source, history_from=here, history_reached=here, history_goal=here - since)
+        load_history_again(source, moment(now) - since)
     return changes
 
 

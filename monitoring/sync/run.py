@@ -15,7 +15,7 @@ from tasks.sources import conf
 from tasks.sources.errors import SourceError
 from tasks.sources.kubernetes import sync as kubernetes
 from tasks.sources.slurm import ingest as slurm
-from tasks.sources.state import lease, recording, source_of, update
+from tasks.sources.state import lease, load_history_again, recording, source_of, update
 
 REST_FACTOR = 3
 MAX_REST_SECONDS = 120
@@ -72,7 +72,7 @@ def sync_source(
         changes = SYNCS[source.kind](source, since, everything=True)
     if source.kind == Source.PROMETHEUS:
         with _waiting_for(source, "loading_until"):
-            history.restart(source, timezone.now() - since)
+            load_history_again(source, timezone.now() - since)
             for more in history.load(source):
                 changes += more
                 if progress:

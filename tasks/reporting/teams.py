@@ -53,8 +53,8 @@ class Teams:
         return self._mappings[kind, name]
 
 
-def map_teams(cluster: Cluster, teams: Mapping[tuple[str, str], Team | None]) -> int:
-    """Give each (kind, name) its team, in past tasks too, and return how many tasks moved.
+def map_teams(cluster: Cluster, teams: Mapping[tuple[str, str], str | None]) -> int:
+    """Give each (kind, name) its team by name, in past tasks too, and return how many tasks moved.
 
     A task whose team came from a label or a person stays where it is.
     """
@@ -64,7 +64,9 @@ def map_teams(cluster: Cluster, teams: Mapping[tuple[str, str], Team | None]) ->
         unnamed = Task.objects.filter(cluster=cluster, trusted=True).exclude(
             origins__has_key="team_id"
         )
-        for (kind, name), team in teams.items():
-            cluster.team_mappings.update_or_create(kind=kind, name=name, defaults={"team": team})
+        known = Teams(cluster)
+        for (kind, name), team_name in teams.items():
+            team = known.named(team_name) if team_name else None
+            cluster.team_mappings.update_or_create(kind=kind, name=name, defaults={"team_id": team})
             moved += unnamed.filter(**{kind: name}).exclude(team=team).update(team=team)
     return moved

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.db.models import Q
@@ -13,7 +13,6 @@ from tasks.reporting import withdraw
 from tasks.sources import conf
 from tasks.sources.errors import SourceError
 
-DISCOVERY = (Source.KUBERNETES, Source.SLURM, Source.PROMETHEUS)
 # A worker that was killed holds its lease no longer than this.
 LEASE = timedelta(seconds=150)
 
@@ -44,6 +43,11 @@ def switch(source: ClusterSource, *, enabled: bool) -> None:
         withdraw(source.cluster, source.kind)
     if source.enabled != enabled:
         update(source, enabled=enabled, error="")
+
+
+def load_history_again(source: ClusterSource, goal: datetime) -> None:
+    now = timezone.now().replace(microsecond=0)
+    update(source, history_from=now, history_reached=now, history_goal=goal, history_error="")
 
 
 @contextmanager

@@ -82,6 +82,10 @@ class Client:
     def close(self) -> None:
         self._session.close()
 
+    def check(self, path: str) -> None:
+        with self._get(path, {"limit": 1}) as reply:
+            orjson.loads(reply.content)["metadata"]["resourceVersion"]
+
     def pages(self, path: str) -> Iterator[tuple[list[Json], str]]:
         """Yield a list's objects a page at a time, with the list's version."""
         token = None

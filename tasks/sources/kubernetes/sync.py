@@ -61,11 +61,10 @@ class Listing:
     warnings: list[str] = field(default_factory=list)
 
 
-def connect(source: ClusterSource) -> Client:
-    options = source.options
+def connect(options: dict[str, str], secrets: dict[str, str]) -> Client:
     context = options.get("context", "")
     if options.get("access") == "pasted":
-        return Client(kubeconfig.from_text(source.secrets.get("kubeconfig", ""), context))
+        return Client(kubeconfig.from_text(secrets.get("kubeconfig", ""), context))
     if options.get("access") == "file":
         return Client(kubeconfig.from_file(Path(options["path"]), context))
     return Client(kubeconfig.in_cluster())
@@ -80,7 +79,10 @@ def sync(source: ClusterSource, since: timedelta, *, everything: bool = False) -
     )
     key = f"kubernetes:{source.pk}:{hashlib.sha256(settings.encode()).hexdigest()[:20]}"
     listings: dict[str, Listing] = cache.get(key) or {kind: Listing() for kind in KINDS}
-    with closing(connect(source)) as client, ThreadPoolExecutor(len(KINDS)) as pool:
+    with (
+        closing(connect(source.options, source.secrets)) as client,
+        ThreadPoolExecutor(len(KINDS)) as pool,
+    ):
         reader = _Reader(client, rules, now, everything)
         list(pool.map(reader.refresh, listings, listings.values()))
 

@@ -1,0 +1,194 @@
+"""Against a real Slurm, old and new, through the reporter and the console's API."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tasks.models import Cluster, Source, Task, Token
+from tasks.sources.errors import SourceError
+from tasks.sources.slurm import commands, text_output
+from tasks.sources.slurm.reporter import Reporter
+from tasks.sources.state import source_of
+from tests.monitoring.sync.conftest import stored
+from tests.rigs.console import trainvitals
+from tests.rigs.processes import free_port, wait_until
+from tests.rigs.slurm import VERSIONS, Slurm
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module", params=VERSIONS)
+def slurm(request):
+    with Slurm(request.param) as started:
+        yield started
+
+
+@pytest.fixture
+def token(slurm, transactional_db, monkeypatch):
+    for name, value in slurm.env.items():
+        monkeypatch.setenv(name, value)
+    cluster = Cluster.objects.create(name="hpc")
+    return Token.issue(scope=Token.Scope.REPORTER, cluster=cluster)[1]
+
+
+@pytest.fixture
+def reporter(token, live_server):
+    return Reporter(live_server.url, token, None, timedelta(days=1))
+
+
+def task_when(reporter, job, **fields):
+    def reported():
+        reporter.report()
+        return Task.objects.filter(slurm_job_id=job, **fields).first()
+
+    return wait_until(reported, f"job {job} to have {fields}", every=0.3)
+
+
+def placements(task):
+    return [(pod.name, pod.attempt, pod.gpus, pod.status) for pod in task.pods.all()]
+
+
+def accounted_times(slurm, job):
+    said = slurm.run("env", "SLURM_TIME_FORMAT=%s", "sacct", "-XDnP", "-j", job, "-oStart,End")
+    return [
+        tuple(datetime.fromtimestamp(int(t), UTC) for t in row.split("|"))
+        for row in said.splitlines()
+    ]
+
+
+def test_a_job_waits_runs_is_requeued_and_fails(slurm, reporter):
+    name = 'odd | "name" JobState=FAILED'
+    first = slurm.submit("--gres=gpu:1", "-wn1")
+    slurm.wait_for(first, "RUNNING")
+    job = slurm.submit(
+        "--hold", "-N2", "--gres=gpu:2", "-J", name, "-Anlp", "--comment=try 2; metrics=8000/stats"
+    )
+    task = task_when(reporter, job)
+    assert (task.name, task.status, task.status_reason, task.gpu_count) == (
+        name,
+        "pending",
+        "JobHeldUser",
+        4,
+    )
+    assert (task.team.name, task.partition, task.pod_noun) == ("nlp", "gpu", "allocation")
+    assert task.monitor_endpoints == [{"port": 8000, "path": "/stats"}]
+
+    slurm.run("scontrol", "release", job)
+    task = task_when(reporter, job, status="running")
+    on_n1, on_n2 = ["minor:1", "minor:2"], ["minor:0", "minor:1"]
+    assert placements(task) == [("n1", 1, on_n1, "running"), ("n2", 1, on_n2, "running")]
+    assert task.pods.first().ip == "127.0.0.1"
+    as_text = text_output.read_jobs(commands._run("scontrol", "--details", "show", "job", job))
+    assert as_text == [each for each in commands.read_queue() if each.id == job]
+    # The shipped prolog has told dcgm-exporter the same.
+    expected = {"n1/0": first, "n1/1": job, "n1/2": job, "n2/0": job, "n2/1": job}
+
+    def job_map():
+        return {
+            f"{f.parent.name}/{f.name}": f.read_text().strip() for f in slurm.job_map.glob("*/*")
+        }
+
+    wait_until(lambda: job_map() == expected, "the prologs")
+
+    slurm.finish(first)
+    slurm.wait_for(first, "COMPLETED")
+    slurm.run("scontrol", "requeue", job)
+    slurm.wait_for(job, "PENDING")
+    assert [pod.status for pod in task_when(reporter, job, status="pending").pods.all()] == [
+        "ended"
+    ] * 2
+    wait_until(lambda: job_map() == {}, "the epilogs")
+    slurm.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+    task_when(reporter, job, status="running")
+    slurm.finish(job, 3)
+    slurm.wait_for(job, "FAILED")
+    wait_until(lambda: "FAILED" in slurm.run("sacct", "-Xn", "-j", job, "-oState"), "accounting")
+
+    task = task_when(reporter, job, status="failed")
+    assert (task.exit_code, task.status_reason, task.gpu_count, task.node_count) == (
+        3,
+        "Exit code 3",
+        4,
+        2,
+    )
+    assert placements(task) == [
+        ("n1", 1, on_n1, "ended"),
+        ("n1", 2, on_n2, "failed"),
+        ("n2", 1, on_n2, "ended"),
+        ("n2", 2, on_n2, "failed"),
+    ]
+    times = accounted_times(slurm, job)
+    assert [(pod.started_at, pod.ended_at) for pod in task.pods.filter(name="n1")] == times
+    assert (task.started_at, task.ended_at) == (times[0][0], times[1][1])
+    assert Task.objects.get(slurm_job_id=first).status == "succeeded"
+    before = stored()
+    reporter.report()
+    assert stored() == before
+
+
+def test_an_arrays_parts_are_tasks_by_their_raw_ids(slurm, token, live_server):
+    array = slurm.submit("--array=0-3%2", "--gres=gpu:1", "-Jsweep")
+    cpu_only = slurm.submit("-Jcompile")
+    wait_until(
+        lambda: slurm.run("squeue", "-hj", array, "-tR", "-o%i").count("_") == 2, "two parts"
+    )
+    slurm.run("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=bad fan")
+
+    # As on a login node: no database, no settings.
+    done = trainvitals(
+        "sync",
+        "--slurm",
+        "--console",
+        live_server.url,
+        env={**slurm.env, "TRAINVITALS_TOKEN": token},
+    )
+
+    slurm.run("scontrol", "update", "NodeName=n2", "State=RESUME")
+    assert (done.returncode, done.stderr) == (0, "")
+    raw = dict(
+        line.split() for line in slurm.run("squeue", "-hj", array, "-tR", "-o%K %A").splitlines()
+    )
+    parts = Task.objects.filter(name__startswith="sweep").order_by("name")
+    assert [(t.name, t.slurm_job_id, t.slurm_array_id, t.status) for t in parts] == [
+        ("sweep[0]", raw["0"], f"{array}_0", "running"),
+        ("sweep[1]", raw["1"], f"{array}_1", "running"),
+        ("sweep[2-3%2]", array, f"{array}_[2-3%2]", "pending"),
+    ]
+    assert not Task.objects.filter(slurm_job_id=cpu_only).exists()
+    node = Cluster.objects.get().nodes.get(name="n2")
+    assert (node.status, node.status_reason, node.partitions) == ("drain", "bad fan", ["gpu"])
+    assert (node.gpu_count, node.cpu_cores, node.memory_bytes) == (4, 8, 8000 * 2**20)
+    slurm.run("scancel", array, cpu_only)
+
+
+def test_gpus_seen_while_the_console_was_down_are_not_lost(slurm, reporter, live_server):
+    job = slurm.submit("--gres=gpu:4", "-N1")
+    other = slurm.submit("--gres=gpu:1")
+    slurm.wait_for(other, "RUNNING")
+    reporter._console = f"http://127.0.0.1:{free_port()}"
+    with pytest.raises(SourceError, match="did not answer"):
+        reporter.report()
+    for each in (job, other):
+        slurm.finish(each)
+    slurm.wait_for(other, "COMPLETED")
+    reporter._console = live_server.url
+
+    assert task_when(reporter, other, status="succeeded").pods.get().gpus == ["minor:0"]
+
+
+def test_a_controller_that_is_down_ends_no_task_and_shows_as_stale(slurm, reporter):
+    if slurm.version != VERSIONS[0]:
+        pytest.skip("Newer clients retry for a minute before they say so.")
+    job = slurm.submit("--gres=gpu:1")
+    task = task_when(reporter, job, status="running")
+    slurm.controller.stop()
+
+    try:
+        with pytest.raises(SourceError, match="Unable to contact slurm controller"):
+            reporter.report()
+    finally:
+        slurm.controller.start()
+
+    source = source_of(task.cluster, Source.SLURM)
+    assert source.is_stale
+    assert Task.objects.get(pk=task.pk).status == "running"
