@@ -12,6 +12,7 @@ from monitoring import schema
 from monitoring.api import PrometheusView
 from monitoring.custom.endpoints import EndpointCheck
 from monitoring.custom.forms import PreviewForm
+from monitoring.custom.metrics import OURS
 from monitoring.custom.panels import applicable_charts, charts_reply
 from monitoring.custom.reader import CustomReader
 from monitoring.custom.reasons import Explainer
@@ -42,7 +43,7 @@ class MetricListSerializer(serializers.Serializer):
 
 
 def _failing_endpoints(reader: CustomReader, span: tuple[float, float]) -> dict[str, Any] | None:
-    is_ours = any("ours" in metric.origins for metric in reader.metrics.values())
+    is_ours = any(OURS in metric.origins for metric in reader.metrics.values())
     if not (is_ours and reader.task.monitor_enabled and reader.task.is_active):
         return None
     try:

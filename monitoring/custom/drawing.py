@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from monitoring.custom.archived import ArchivedSelection
 from monitoring.custom.curves import Curves, combined, highest, smoothed
 from monitoring.custom.distributions import mean_observation, quantiles
 from monitoring.custom.filters import LabelFilter, parse_filter, passes
@@ -18,6 +19,8 @@ from monitoring.prometheus.samples import Labels
 from monitoring.series.frame import Window
 from monitoring.series.resample import Reading
 from tasks.formats import counted
+
+AnySelection = Selection | ArchivedSelection
 
 MOST_SERIES = 20
 # Each of these has several lines.
@@ -62,7 +65,7 @@ class Drawing:
         self._filters = [one for one in filters if one.label != "task"]
         if not all(one.accepts(reader.task.name) for one in filters if one.label == "task"):
             self._filters = [LabelFilter("pod", (), negated=False)]
-        self._parts: list[tuple[Metric, str, Selection]] = []
+        self._parts: list[tuple[Metric, str, AnySelection]] = []
         # For each pod that was read, the columns in which it had a sample.
         self._reporting: dict[str, Any] = {}
         for name in dict.fromkeys(chart.metrics):
@@ -87,7 +90,7 @@ class Drawing:
     def _group(self, labels: Labels, *also: str) -> Labels:
         return {k: v for k, v in labels.items() if k in self.chart.group_by or k in also}
 
-    def _curves(self, metric: Metric, form: str, selection: Selection, window: Window) -> Curves:
+    def _curves(self, metric: Metric, form: str, selection: AnySelection, window: Window) -> Curves:
         how, share = self.chart.combines_by, _SHARES.get(self.chart.function)
 
         def read(suffix: str, reading: Reading) -> Curves:
@@ -135,8 +138,10 @@ class Drawing:
         chart, series, hidden = self.chart, [], 0
         for metric, form, selection in self._parts:
             every = self._curves(metric, form, selection, window)
-            curves = highest(every, MOST_SERIES) if chart.combines_by else every
-            hidden += selection.hidden + len(every.frame.rows) - len(curves.frame.rows)
+            curves = highest(every, MOST_SERIES)
+            hidden += max(selection.hidden, len(every.frame.rows) - len(curves.frame.rows))
+            if selection.hidden and chart.combines_by:
+                self._note("partial", f"The archive kept only the top series of {metric.name}.")
             curves = smoothed(curves, chart.smoothing) if chart.smoothing else curves
             for one in api_series(curves, self.reader.task.name):
                 if len(chart.metrics) > 1:
@@ -211,19 +216,10 @@ class Drawing:
         return " ".join(sentences)
 
     def _promql(self) -> str:
-        chart, queries = self.chart, []
-        for metric, form, selection in self._parts:
-            if matchers := selection.promql_matchers:
-                share = _SHARES.get(chart.function, USUAL_QUANTILES[0])
-                of_count = form == "rate" and metric.is_distribution
-                name = f"{metric.name}_count" if of_count else metric.name
-                grouping = selection.stored_labels(chart.group_by)
-                queries.append(
-                    self.reader.queries.for_people(
-                        name, matchers, form, share=share, how=chart.combines_by, by=grouping
-                    )
-                )
-        return "\n\n".join(queries)
+        share = _SHARES.get(self.chart.function, USUAL_QUANTILES[0])
+        how, by = self.chart.combines_by, self.chart.group_by
+        queries = (selection.promql(form, share, how, by) for _, form, selection in self._parts)
+        return "\n\n".join(filter(None, queries))
 
     def _coverage(self, window: Window) -> dict[str, list[int]]:
         """Of the pods that have a drawn series, how many ran and how many reported."""

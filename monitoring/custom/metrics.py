@@ -11,6 +11,9 @@ from monitoring.custom.scrape_config import reserved_names
 
 Kind = Literal["gauge", "counter", "histogram", "summary"]
 
+# The origin of what our own scrape job collected.
+OURS = "ours"
+
 _RESERVED = re.compile(reserved_names())
 # What a cluster itself records about a pod, under the pod's own labels.
 _ABOUT_PODS = re.compile(
@@ -43,6 +46,10 @@ class Metric(msgspec.Struct, frozen=True):
     def is_runtime(self) -> bool:
         """Whether the client library added it by itself."""
         return bool(_RUNTIME.fullmatch(self.name))
+
+    @property
+    def is_scraped_by_site(self) -> bool:
+        return any(origin != OURS for origin in self.origins)
 
     @property
     def is_distribution(self) -> bool:

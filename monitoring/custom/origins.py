@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from monitoring.custom.discovery import endpoints_of, host_of
 from monitoring.custom.filters import LabelFilter
+from monitoring.custom.metrics import OURS
 from monitoring.custom.scrape_config import (
     ENDPOINT_LABEL,
     POD_LABEL,
@@ -34,7 +35,7 @@ class Origin:
 
     @property
     def is_ours(self) -> bool:
-        return self.pod_label == POD_LABEL
+        return self.name == OURS
 
     @property
     def attempt_label(self) -> str:
@@ -103,7 +104,7 @@ def our_scope(task: Task) -> tuple[Matcher, ...]:
 def origins_of(task: Task, pods: Sequence[Pod]) -> list[Origin]:
     """Our scrape job first, then the ways in which a site may already scrape these pods."""
     by_name = {pod.name: pod.name for pod in pods}
-    origins = [Origin("ours", our_scope(task), POD_LABEL, by_name)]
+    origins = [Origin(OURS, our_scope(task), POD_LABEL, by_name)]
     if task.namespace:
         for namespace, pod in (
             ("namespace", "pod"),

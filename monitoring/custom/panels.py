@@ -62,7 +62,11 @@ def _add_overlay(panel: dict[str, Any], reader: CustomReader, preset: str, windo
         message = f"No overlay. {drawn['no_data']['message']}"
         panel["notices"].append(notice(drawn["no_data"]["reason"], message))
         return
-    mean = {"name": f"{drawn['title']} (right axis)", "labels": {}, "values": drawn["series"][0]["values"]}
+    mean = {
+        "name": f"{drawn['title']} (right axis)",
+        "labels": {},
+        "values": drawn["series"][0]["values"],
+    }
     panel["series"].append(mean | {"axis": "right", "unit": drawn["unit"]})
     panel["notices"] += drawn["notices"]
 

@@ -1,4 +1,4 @@
-"""A task's own metrics: which there are, and each as a frame."""
+"""A task's own metrics: which there are, and each as a frame, from Prometheus or the archive."""
 
 import math
 import time
@@ -9,36 +9,43 @@ from functools import cached_property
 import msgspec
 
 from monitoring import cache
-from monitoring.custom.curves import Curves
+from monitoring.custom.archived import PREFIX, ArchivedSelection, archived_metrics
+from monitoring.custom.curves import Curves, highest
 from monitoring.custom.distributions import mean_observation
 from monitoring.custom.filters import LabelFilter
-from monitoring.custom.metrics import Metric, is_users, metrics_from
-from monitoring.custom.models import Declarations
+from monitoring.custom.listing import kept_declarations, list_metrics
+from monitoring.custom.metrics import Metric, reading_order
 from monitoring.custom.origins import Origin, origins_of
 from monitoring.custom.selection import Selection, life_of
-from monitoring.panels.replies import task_key
-from monitoring.prometheus.client import Prometheus
+from monitoring.panels.replies import PAST_SECONDS, task_key
+from monitoring.prometheus.client import Prometheus, PrometheusError
 from monitoring.prometheus.custom import CustomQueries
 from monitoring.series.frame import Window
 from monitoring.series.reader import TaskReader
 from monitoring.series.resample import Reading
 from tasks.models import Pod, Task
 
-# Listing is a GET, and proxies limit a URL's length.
-PODS_PER_LISTING = 100
-MOST_METRICS = 5000
-MOST_HELP_CHARACTERS = 300
 LIVE_LISTING_SECONDS = 5
-PAST_LISTING_SECONDS = 300
 
 
 class CustomReader:
-    """Reads only what `metrics` lists, and only within the lives of the task's own pods."""
+    """Reads only what `metrics` lists, and only within the lives of the task's own pods.
+
+    It raises PrometheusError if Prometheus fails and the archive cannot answer.
+    """
 
     def __init__(self, task: Task, prometheus: Prometheus | None = None) -> None:
         self.task = task
         self.prometheus = prometheus or Prometheus(task.cluster)
         self.queries = CustomQueries(self.prometheus)
+        self.used_archive = False
+        # Set once Prometheus has failed and the archive has stood in.
+        self.outage: PrometheusError | None = None
+
+    @cached_property
+    def presets(self) -> TaskReader:
+        """The reader of the task's GPU and system signals, and of its archive."""
+        return TaskReader(self.task)
 
     @cached_property
     def pods(self) -> list[Pod]:
@@ -56,31 +63,6 @@ class CustomReader:
     def origins(self) -> list[Origin]:
         return origins_of(self.task, self.pods)
 
-    def during_life(self, start: float = 0, end: float = math.inf) -> tuple[float, float]:
-        """Cut a span down to when any pod ran. It is then backwards if none did."""
-        lives = [life_of(pod) for pod in self.pods] or [(math.inf, 0)]
-        first, last = min(born for born, _ in lives), max(ended for _, ended in lives)
-        return max(start, first), min(end, last, time.time())
-
-    @cached_property
-    def metrics(self) -> dict[str, Metric]:
-        """The metrics seen in the task's life, by name, the loss first."""
-
-        def encode() -> tuple[bytes, float]:
-            found = self._list()
-            seconds = PAST_LISTING_SECONDS if self.is_settled else LIVE_LISTING_SECONDS
-            complete = found and not self.prometheus.warnings
-            return msgspec.json.encode(found), seconds if complete else 0
-
-        encoded = cache.shared(
-            cache.key_of("custom-list", self.identity), encode, self.prometheus.timeout_seconds
-        )
-        return {metric.name: metric for metric in msgspec.json.decode(encoded, type=list[Metric])}
-
-    @property
-    def is_settled(self) -> bool:
-        return not self.task.is_active and self.during_life()[1] < time.time() - 300
-
     @property
     def identity(self) -> tuple[object, ...]:
         """Whatever, about the task, changes its metrics or their labels."""
@@ -90,59 +72,60 @@ class CustomReader:
     def settings_url(self) -> str:
         return f"/tasks/{self.task.pk}/edit/#metrics-monitor"
 
-    @cached_property
-    def presets(self) -> TaskReader:
-        """The reader of the task's GPU and system signals, and of its archive."""
-        return TaskReader(self.task)
-
-    @property
-    def used_archive(self) -> bool:
-        return False
-
     @property
     def warnings(self) -> list[str]:
-        return [f"Prometheus warns: {text}" for text in self.prometheus.warnings]
+        told = [f"Prometheus warns: {text}" for text in self.prometheus.warnings]
+        if self.outage:
+            told.append(f"Only what was archived is shown. {self.outage}")
+        return told + (list(self.presets.archive.problems) if self.used_archive else [])
 
-    def _list(self) -> list[Metric]:
-        start, end = self.during_life()
-        origins_by_name: dict[str, list[str]] = defaultdict(list)
-        found = []
-        for origin in self.origins if start <= end else ():
-            names = self._names(origin, start, end)
-            for name in names:
-                origins_by_name[name].append(origin.name)
-            if names:
-                found.append(origin)
-                if not origin.is_ours:
-                    break  # A site labels its pods in one way.
-        declared = self._declarations(found, set(origins_by_name)) if found else {}
-        return metrics_from(origins_by_name, declared)[:MOST_METRICS]
+    def during_life(self, start: float = 0, end: float = math.inf) -> tuple[float, float]:
+        """Cut a span down to when any pod ran. It is then backwards if none did."""
+        lives = [life_of(pod) for pod in self.pods] or [(math.inf, 0)]
+        first, last = min(born for born, _ in lives), max(ended for _, ended in lives)
+        return max(start, first), min(end, last, time.time())
 
-    def _names(self, origin: Origin, start: float, end: float) -> set[str]:
-        keys = list(origin.pods)
-        batches = [keys[at : at + PODS_PER_LISTING] for at in range(0, len(keys), PODS_PER_LISTING)]
-        asked = [origin.matchers()] if origin.is_ours else map(origin.matchers_of, batches)
-        names = {name for matchers in asked for name in self.queries.names(matchers, start, end)}
-        return {name for name in names if is_users(name, scraped_by_us=origin.is_ours)}
+    @cached_property
+    def metrics(self) -> dict[str, Metric]:
+        """The metrics seen in the task's life, by name, the loss first."""
+        try:
+            found = self._archived | self.live_metrics
+        except PrometheusError as error:
+            if not (found := self._archived):
+                raise
+            self.outage = error
+        return {metric.name: metric for metric in sorted(found.values(), key=reading_order)}
 
-    def _declarations(self, origins: list[Origin], names: set[str]) -> dict[str, tuple[str, str]]:
-        kept = Declarations.objects.filter(task=self.task).first()
-        declared = (
-            {name: (kind, text) for name, (kind, text) in kept.by_name.items()} if kept else {}
+    @cached_property
+    def live_metrics(self) -> dict[str, Metric]:
+        def encode() -> tuple[bytes, float]:
+            start, end = self.during_life()
+            found = list_metrics(self.task, self.queries, self.origins, start, end)
+            seconds = PAST_SECONDS if end < time.time() - PAST_SECONDS else LIVE_LISTING_SECONDS
+            complete = found and not self.prometheus.warnings
+            return msgspec.json.encode(found), seconds if complete else 0
+
+        key = cache.key_of("custom-list", self.identity)
+        encoded = cache.shared(key, encode, self.prometheus.timeout_seconds)
+        return {metric.name: metric for metric in msgspec.json.decode(encoded, type=list[Metric])}
+
+    @cached_property
+    def _archived(self) -> dict[str, Metric]:
+        names = self.presets.archive.names(PREFIX) if self.task.tiles.exists() else set()
+        declared = kept_declarations(self.task) if names else {}
+        return archived_metrics(names, {name: text for name, (_, text) in declared.items()})
+
+    def _has_forgotten(self, start: float, end: float) -> bool:
+        """Whether Prometheus no longer has the beginning of what was archived of the span."""
+        firsts = (
+            tile.first_sample
+            for slot, tile in self.presets.archive.tiles.items()
+            if tile.first_sample and slot.window.opens < end and slot.window.last >= start
         )
-        if self.task.is_active and names - set(declared):
-            for origin in origins:
-                # The first and last ranks are the ones that expose more than the others.
-                keys = sorted(origin.pods, key=lambda key: (len(key), key))
-                found = self.queries.declared(origin.matchers_of([keys[0], keys[-1]]))
-                for name, (kind, text) in found.items():
-                    declared[name] = kind, text[:MOST_HELP_CHARACTERS]
-            stored = {name: list(entry) for name, entry in declared.items()}
-            if stored and stored != (kept and kept.by_name):
-                Declarations.objects.update_or_create(task=self.task, defaults={"by_name": stored})
-        return declared
+        first = min(firsts, default=None)
+        return first is not None and not self.presets.cluster.fetcher.holds_samples_at(first)
 
-    def select(
+    def select_live(
         self,
         metric: Metric,
         start: float,
@@ -155,6 +138,31 @@ class CustomReader:
         span = self.during_life(start, end)
         return Selection(
             self.queries, metric, origins, self.attempts, span, filters=filters, most=most
+        )
+
+    def select(
+        self,
+        metric: Metric,
+        start: float,
+        end: float,
+        *,
+        filters: Sequence[LabelFilter] = (),
+        most: int | None = None,
+    ) -> Selection | ArchivedSelection:
+        """What comes from the archive may have more than `most` series."""
+        span, live = self.during_life(start, end), None
+        if metric.name not in self._archived or span[0] > span[1]:
+            return self.select_live(metric, start, end, filters=filters, most=most)
+        if not self.outage:
+            try:
+                live = self.select_live(metric, start, end, filters=filters, most=most)
+                if live.series and not self._has_forgotten(*span):
+                    return live
+            except PrometheusError as error:
+                self.outage, live = error, None
+        self.used_archive = True
+        return ArchivedSelection(
+            self.presets.archive, self._archived[metric.name], span, filters, live
         )
 
     def read(
@@ -170,6 +178,8 @@ class CustomReader:
         selection = self.select(metric, window.opens, window.last, most=most)
         if metric.is_distribution:
             sums, counts = (selection.read(end, Reading.RATE, window) for end in ("_sum", "_count"))
-            return mean_observation(sums, counts)
-        natural = Reading.RATE if metric.kind == "counter" else Reading.GAUGE
-        return selection.read("", reading or natural, window)
+            curves = mean_observation(sums, counts)
+        else:
+            natural = Reading.RATE if metric.kind == "counter" else Reading.GAUGE
+            curves = selection.read("", reading or natural, window)
+        return highest(curves, most) if most else curves

@@ -24,6 +24,8 @@ class Explainer:
         reader, task = self.reader, self.task
         if found := lifetime_reason(task, reader.presets.placements, *self.span, time.time()):
             return found
+        if reader.outage:
+            return reason("prometheus-unavailable", str(reader.outage))
         failing = EndpointCheck(reader, *self.span).problem() if task.monitor_enabled else None
         if failing and failing["reason"] != "not-scraped":
             return failing
@@ -32,7 +34,7 @@ class Explainer:
         if forgotten := retention_reason(reader.presets, *reader.during_life(*self.span)):
             return forgotten
         # Where the site scrapes the pods itself, our job has no need to.
-        return None if any(one.origins != ("ours",) for one in reader.metrics.values()) else failing
+        return None if any(one.is_scraped_by_site for one in reader.metrics.values()) else failing
 
     def _disabled(self) -> Reason:
         message = "Prometheus has no metrics from this task's own code."

@@ -24,6 +24,7 @@ MOST_CELLS = 400_000
 # Samples this far outside the range join its first and last points to their neighbours.
 MARGIN_SECONDS = 150
 USUAL_INTERVAL_SECONDS = 15
+LONGEST_USUAL_INTERVAL_SECONDS = 60
 # A histogram has about this many series for each `_count`.
 USUAL_BUCKETS = 15
 
@@ -74,8 +75,10 @@ class Selection:
         self._counted = f"{metric.name}_count" if metric.is_distribution else metric.name
         picks = (self._pick(origin, most) for origin in origins) if self.start <= self.end else ()
         self._picks = [pick for pick in picks if pick]
-        self._width = USUAL_BUCKETS if metric.kind == "histogram" else 1
-        self._is_raw = self._width * sum(pick.samples for pick in self._picks) <= MOST_RAW_SAMPLES
+        width = USUAL_BUCKETS if metric.kind == "histogram" else 1
+        self.series = width * sum(pick.series for pick in self._picks)
+        self._samples = width * sum(pick.samples for pick in self._picks)
+        self._is_raw = self._samples <= MOST_RAW_SAMPLES
 
     def _pick(self, origin: Origin, most: int | None) -> _Pick | None:
         # These two labels tell a distribution's series apart, and its `_count` has neither.
@@ -104,24 +107,25 @@ class Selection:
     @property
     def finest_step(self) -> float:
         """Below this step the columns would only repeat each other."""
-        if not self._is_raw:
-            series = self._width * sum(pick.series for pick in self._picks)
-            return max((self.end - self.start) * series / MOST_CELLS, self._rate_floor)
-        known = [interval_of(self._raw(pick, self._counted)) for pick in self._picks]
-        return min(filter(None, known), default=0)
+        if self._is_raw:
+            known = [interval_of(self._raw(pick, self._counted)) for pick in self._picks]
+            return min(filter(None, known), default=0)
+        seconds = (self.end - self.start) * self.series
+        # Prometheus needs two samples inside a column for a rate, so allow for four.
+        return max(
+            seconds / MOST_CELLS,
+            min(4 * seconds / self._samples, 4 * LONGEST_USUAL_INTERVAL_SECONDS),
+        )
 
-    @property
-    def _rate_floor(self) -> float:
-        """Prometheus needs two samples inside a column for a rate, so allow for four."""
-        series, samples = (sum(getattr(p, n) for p in self._picks) for n in ("series", "samples"))
-        return min(4 * (self.end - self.start) * series / samples, 240)
-
-    @property
-    def promql_matchers(self) -> list[Matcher]:
-        return self._picks[0].origin.matchers(self.filters) if self._picks else []
-
-    def stored_labels(self, shown: Sequence[str]) -> list[str]:
-        return [self._picks[0].origin.stored_name(name) or name for name in shown]
+    def promql(self, form: str, share: float, how: str, by: Sequence[str]) -> str:
+        """The query, for people to copy, of a chart of this selection."""
+        if not self._picks:
+            return ""
+        origin = self._picks[0].origin
+        name = self._counted if form == "rate" else self.metric.name
+        grouping = [origin.stored_name(label) or label for label in by]
+        matchers = origin.matchers(self.filters)
+        return self.queries.for_people(name, matchers, form, share=share, how=how, by=grouping)
 
     def read(self, suffix: str, reading: Reading, window: Window) -> Curves:
         """Read the series called the metric's name plus `suffix`."""

@@ -1,0 +1,27 @@
+"""Hands a task's own metrics to the archive."""
+
+from monitoring.custom.archived import frames_of
+from monitoring.custom.drawing import MOST_SERIES
+from monitoring.custom.reader import CustomReader
+from monitoring.prometheus.client import Prometheus, PrometheusError
+from monitoring.series.frame import Frame, Window
+from tasks.models import Task
+
+MOST_METRICS = 200
+# A metric with more cells than this in one batch of hours keeps only its top series.
+MOST_CELLS = 1_500_000
+
+
+def custom_frames(task: Task, window: Window) -> dict[str, Frame]:
+    """Raises PrometheusError. The client library's own metrics are not kept."""
+    reader = CustomReader(task, Prometheus(task.cluster, background=True))
+    frames: dict[str, Frame] = {}
+    own = [metric for metric in reader.live_metrics.values() if not metric.is_runtime]
+    for metric in own[:MOST_METRICS]:
+        selection = reader.select_live(metric, window.opens, window.last)
+        if selection.series * window.count > MOST_CELLS:
+            selection = reader.select_live(metric, window.opens, window.last, most=MOST_SERIES)
+        frames.update(frames_of(selection, window))
+    if reader.warnings:
+        raise PrometheusError(f"The answer may be partial. {reader.warnings[0]}")
+    return frames
