@@ -1,8 +1,8 @@
-"""Seeded runs, each with one right answer or none, judged live and again as past tasks."""
+"""Seeded runs, each with one right answer or none, judged live or as past tasks."""
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
@@ -45,7 +45,7 @@ class Result:
         )
 
 
-def run(seeds: Sequence[int], folder: Path, modes: Iterable[str]) -> dict[str, list[Result]]:
+def run(seeds: Sequence[int], folder: Path, past: bool) -> list[Result]:
     start = (time.time() // 21600 - 2) * 21600 + 3600
     end = start + RUN_SECONDS
     sites = defaultdict(list)
@@ -53,22 +53,21 @@ def run(seeds: Sequence[int], folder: Path, modes: Iterable[str]) -> dict[str, l
         each = scenario(seed, start + seed % 59)
         sites[f"every-{each.cluster.scrape_interval}s"].append(each)
     specs = [replay.on_site(each.cluster, name) for name, own in sites.items() for each in own]
-    results: dict[str, list[Result]] = {mode: [] for mode in modes}
+    results = []
     with Prometheus(folder, out_of_order=False) as prometheus:
         load_history(specs, prometheus.url, start - BEFORE_SECONDS, end + 300)
-        for mode, found in results.items():
-            for name, own in sites.items():
-                cluster = replay.site(f"{mode}-{name}", prometheus.url, name)
-                tasks = [replay.registered(s.cluster, cluster, end, mode == "past") for s in own]
-                reported = {}
-                if mode == "past":
-                    for task in tasks:
-                        judge_life(task)
-                else:
-                    # As on the busiest site, where tasks take the longest turns.
-                    with mock.patch.object(rounds, "TASKS_A_MINUTE", 1e-3):
-                        reported = replay.watch(cluster, start + 300, end)
-                found += [_result(*pair, reported) for pair in zip(own, tasks, strict=True)]
+        for name, own in sites.items():
+            cluster = replay.site(name, prometheus.url)
+            tasks = [replay.registered(each.cluster, cluster, end, ended=past) for each in own]
+            reported = {}
+            if past:
+                for task in tasks:
+                    judge_life(task)
+            else:
+                # As on the busiest site, where tasks take the longest turns.
+                with mock.patch.object(rounds, "TASKS_A_MINUTE", 1e-3):
+                    reported = replay.watch(cluster, start + 300, end)
+            results += [_result(*pair, reported) for pair in zip(own, tasks, strict=True)]
     return results
 
 
@@ -77,7 +76,10 @@ def _result(each: Scenario, task: Task, reported: dict[int, float]) -> Result:
     findings, answer = list(task.findings.order_by("started_at")), each.answer
     for finding in findings if answer else ():
         assert answer
-        if finding.kind == answer.kind and finding.started_at.timestamp() > answer.onset - EARLY_SECONDS:
+        if (
+            finding.kind == answer.kind
+            and finding.started_at.timestamp() > answer.onset - EARLY_SECONDS
+        ):
             delay = reported[finding.pk] - answer.onset if reported else None
             return Result(each, finding, [f for f in findings if f != finding], delay)
     return Result(each, None, findings, None)
@@ -101,19 +103,20 @@ def table(results: list[Result]) -> list[str]:
     false = [finding.kind for each in results for finding in each.false]
     decoys = [each for each in results if not each.scenario.answer]
     return [
-        "| Kind | Runs | Found | False | Precision | Recall | Right suspect first | Slowest report |",
+        "| Kind | Runs | Found | False | Precision | Recall | Right suspect | Slowest report |",
         "|---|--:|--:|--:|--:|--:|--:|--:|",
         *(row(f"`{k}`", [r for r, of in faulty if of == k], false.count(k)) for k in Kind.values),
         row("**All**", [each for each, _ in faulty], len(false)),
         "",
-        f"{sum(bool(each.false) for each in decoys)} of {len(decoys)} healthy decoys got a finding.",
+        f"Healthy decoys with a finding: {sum(bool(r.false) for r in decoys)} of {len(decoys)}.",
     ]
 
 
 def mistakes(results: list[Result]) -> list[str]:
     lines = []
     for each in sorted(results, key=lambda each: each.scenario.seed):
-        which = f"- Seed {each.scenario.seed} ({each.scenario.story}, {each.scenario.cluster.gpus} GPUs)"
+        told = each.scenario
+        which = f"- Seed {told.seed} ({told.story}, {told.cluster.gpus} GPUs)"
         if each.scenario.answer and not each.right:
             lines.append(f"{which}: missed.")
         if each.right and each.suspect_is_right is False:

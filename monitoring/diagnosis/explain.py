@@ -17,6 +17,7 @@ EFFECTS: dict[Kind, tuple[Kind, ...]] = {
     Kind.HANG: (Kind.IDLE_GPU, Kind.STRAGGLER, *_SLOW),
     Kind.INPUT_BOUND: (Kind.STRAGGLER, *_SLOW),
     Kind.STRAGGLER: _SLOW,
+    Kind.IDLE_GPU: (Kind.LOW_UTILIZATION,),
     Kind.LOW_UTILIZATION: (Kind.SLOWDOWN,),
 }
 
@@ -64,8 +65,11 @@ def _accounts_for(cause: Episode, effect: Episode, step: float) -> bool:
     lead, trail = max(LEAD_SECONDS, 2 * step), max(TRAIL_SECONDS, 2 * step)
     if effect.topic == "stage-imbalance":
         return False
-    if effect.kind == Kind.STRAGGLER and cause.nodes and not cause.nodes & effect.nodes:
-        return False
+    if effect.kind == Kind.STRAGGLER and cause.nodes:
+        if not cause.nodes & effect.nodes:
+            return False
+        if cause.kind == Kind.OVERHEATING:  # A GPU loses speed before it reaches the threshold.
+            return overlap(cause.span, effect.span, lead)
     if not cause.span.start - lead <= effect.span.start <= cause.span.seen + lead / 2:
         return False
     # A hang outlasts what set it off. Anything else that does has a cause of its own.

@@ -128,7 +128,7 @@ def judge_backlog(task: Task) -> bool:
         return False
     with transaction.atomic():
         for case in Case.open([task]):
-            if case.verdict.backlog != backlog:
+            if (case.verdict.backlog or {}).get("from") != backlog["from"]:
                 break
             case.ledger.enter_past(judgement)
             rest = {**backlog, "from": end - overlap, "memory": judgement.memory}

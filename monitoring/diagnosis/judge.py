@@ -67,7 +67,7 @@ def judge(run: Run, limits: Thresholds) -> Judgement:
         }
     memory = dict(run.memory)
     memory.update({k.value: o.remember for k, o in outcomes.items() if o.remember is not None})
-    episodes = [episode for outcome in outcomes.values() for episode in outcome.episodes]
+    episodes = [_unless_left(e, run) for outcome in outcomes.values() for e in outcome.episodes]
     return Judgement(run.clock, explained(episodes, run.clock.step), outcomes, _sight(run), memory)
 
 
@@ -83,6 +83,19 @@ def as_of_now(judgement: Judgement) -> Mapping[Kind, Outcome]:
         else outcome
         for kind, outcome in judgement.outcomes.items()
     }
+
+
+def _unless_left(episode: Episode, run: Run) -> Episode:
+    """A GPU or node that the task has left is silent for good, and no longer its trouble."""
+    if not (episode.span.open and episode.nodes and run.gpus.places):
+        return episode
+    now = run.gpus.held[:, -run.clock.columns(NOW_MINUTES, 2) :].any(1)
+    held = {
+        (p.node, gpu) for p, h in zip(run.gpus.places, now, strict=True) if h for gpu in (p.gpu, "")
+    }
+    if any((place.node, place.gpu) in held for place in episode.suspects):
+        return episode
+    return replace(episode, span=replace(episode.span, open=False))
 
 
 def _sight(run: Run) -> Sight:

@@ -58,6 +58,15 @@ def conclude(verdict: Verdict, findings: Sequence[Finding], running: bool) -> No
         verdict.summary += f" Muted: {counted(len(findings) - len(heard), 'finding')}."
 
 
+def in_reading_order(found: list[Finding]) -> list[Finding]:
+    """The open ones by urgency, then the others from the newest."""
+    open_ones = [finding for finding in found if finding.ended_at is None]
+    open_ones.sort(
+        key=lambda finding: (bool(finding.muted_at), urgency(finding.severity, finding.kind))
+    )
+    return open_ones + [finding for finding in found if finding.ended_at]
+
+
 def checks_of(verdict: Verdict | None, findings: Sequence[Finding]) -> list[Check]:
     checks = []
     for kind, detector in DETECTORS.items():

@@ -8,10 +8,9 @@ from django.views.decorators.http import require_POST
 
 from monitoring.diagnosis import links, team_limits, verdicts
 from monitoring.diagnosis.forms import RolesForm, ThresholdsForm
-from monitoring.diagnosis.models import Finding, MetricRoles
+from monitoring.diagnosis.models import MetricRoles
 from monitoring.diagnosis.roles import roles_in_use
 from monitoring.diagnosis.templatetags.diagnosis import verdict_banner
-from monitoring.diagnosis.vocabulary import urgency
 from tasks.access import visible_teams
 from tasks.pages import page_of, task_or_404
 
@@ -33,7 +32,10 @@ def findings(request: HttpRequest, pk: int) -> HttpResponse:
         verdicts.judge_afresh(task)
         messages.success(request, "Saved. The task is judged afresh within a minute.")
         return redirect("findings", pk)
-    verdict, found = getattr(task, "verdict", None), in_reading_order(list(task.findings.all()))
+    verdict, found = (
+        getattr(task, "verdict", None),
+        verdicts.in_reading_order(list(task.findings.all())),
+    )
     page = page_of(request, found, PAGE_SIZE)
     if "page" not in request.GET:  # A link to a finding opens the page that has it.
         at = [i for i, finding in enumerate(found) if str(finding.pk) == request.GET.get("finding")]
@@ -49,15 +51,6 @@ def findings(request: HttpRequest, pk: int) -> HttpResponse:
         "names": verdict.memory.get("training", {}) if verdict else {},
     }
     return render(request, "diagnosis/findings.html", context)
-
-
-def in_reading_order(found: list[Finding]) -> list[Finding]:
-    """The open ones by urgency, then the others from the newest."""
-    open_ones = [finding for finding in found if finding.ended_at is None]
-    open_ones.sort(
-        key=lambda finding: (bool(finding.muted_at), urgency(finding.severity, finding.kind))
-    )
-    return open_ones + [finding for finding in found if finding.ended_at]
 
 
 def banner(request: HttpRequest, pk: int) -> HttpResponse:

@@ -19,8 +19,8 @@ def on_site(spec, site):
     return replace(spec, labels={"site": site})
 
 
-def site(name, url, label=None):
-    dialect = {"matchers": {"site": label or name}}
+def site(name, url):
+    dialect = {"matchers": {"site": name}}
     return Cluster.objects.create(name=name, prometheus_url=url, dialect=dialect)
 
 

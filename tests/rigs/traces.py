@@ -29,7 +29,9 @@ def bytedance(shared, name, start, interval=INTERVAL_SECONDS):
     seconds = defaultdict(lambda: defaultdict(float))
     for row in rows:
         if row["optype"].endswith("-compute"):
-            seconds[row["rank"], row["stage"]][position[int(row["step"])]] += float(row["duration_sum"])
+            seconds[row["rank"], row["stage"]][position[int(row["step"])]] += float(
+                row["duration_sum"]
+            )
     pod = f"{name.lower()}-{interval}"
     return [
         _series("compute_seconds", f"{pod}-{rank}", values, start, interval, rank=rank, stage=stage)
@@ -42,9 +44,13 @@ def alibaba(shared, job, start, interval=INTERVAL_SECONDS):
     position = {time: at for at, time in enumerate(sorted({float(row["time"]) for row in rows}))}
     times = defaultdict(dict)
     for row in rows:
-        times[str(int(float(row["worker"])))][position[float(row["time"])]] = float(row["batch_time_norm"])
+        times[str(int(float(row["worker"])))][position[float(row["time"])]] = float(
+            row["batch_time_norm"]
+        )
     return [
-        _series("batch_time", f"job{job}-{interval}-{worker}", values, start, interval, worker=worker)
+        _series(
+            "batch_time", f"job{job}-{interval}-{worker}", values, start, interval, worker=worker
+        )
         for worker, values in times.items()
     ]
 

@@ -11,7 +11,7 @@ from monitoring.diagnosis.wording import listed, name, say
 
 # With a stale Xid 79, a working GPU reads as lost until its power has moved a few times.
 LOST = Patience(hold_minutes=8, clear_minutes=5, share=1)
-VANISHED = Patience(hold_minutes=5, clear_minutes=5, share=1)
+VANISHED = Patience(hold_minutes=5, clear_minutes=5, share=1, least_samples=5)
 RECOVERED_MINUTES = 10
 PANELS = {"xid": "gpu-xid", "ecc": "gpu-ecc-uncorrected", "row-remap": "gpu-row-remap-failed"}
 
@@ -54,7 +54,8 @@ def _is_fault(incident: Incident, limits: Thresholds) -> bool:
 
 def _vanished(gpus: Gpus, already: list[str]) -> Mask:
     """A GPU that no longer reports while others of its node do. If all stop, the exporter did."""
-    missing = gpus.held & ~gpus.reporting & ~gpus.lost
+    # An exporter in trouble drops some series of a scrape, but not all of one GPU's.
+    missing = gpus.held & ~gpus.reporting & ~gpus.lost & np.isnan(gpus.celsius)
     vanished = np.zeros(missing.shape, dtype=bool)
     for row in np.flatnonzero(missing.any(1)):
         place = gpus.places[row]
@@ -81,11 +82,20 @@ def _aftermath(run: Run, fault: Incident, row: int) -> Spell:
     if fault.kind == "row-remap":  # It stays broken, however well it seems to work.
         works = np.zeros_like(works)
     elif gpus.lost[row, first : first + 3].any():
-        works = gpus.reporting[row]
+        return _while_lost(run, row, first)
     over = np.flatnonzero((works | ~gpus.held[row])[first + 1 :]) + first + 1
     if len(over) >= run.clock.columns(RECOVERED_MINUTES, 2):
         return Spell(first, int(over[0]) - 1, False, (row,))
     return Spell(first, int(over[0]) - 1 if len(over) else run.clock.count - 1, True, (row,))
+
+
+def _while_lost(run: Run, row: int, first: int) -> Spell:
+    gpus = run.gpus
+    first_lost = first + int(gpus.lost[row, first:].argmax())
+    back = np.flatnonzero((gpus.reporting[row] | ~gpus.held[row])[first_lost:]) + first_lost
+    until = int(back[0]) if len(back) else run.clock.count
+    last = int(np.flatnonzero(gpus.lost[row, :until])[-1]) if until > first_lost else first
+    return Spell(first, last, len(back) < LOST.clear(run.clock), (row,))
 
 
 def _episode(run: Run, spell: Spell, faults: list[Incident], vanished: Mask) -> Episode:

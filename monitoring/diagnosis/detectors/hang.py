@@ -77,12 +77,13 @@ def detect(run: Run, limits: Thresholds) -> Outcome:
         hung[:onset] = False
         found = spells(hung, lines.known, clock, patience)
         # The signs may trail the fall in power by a sample or two.
-        if found and found[0].first <= onset + LEAST_SAMPLES:
+        contrary = (lines.known & ~hung)[onset : found[0].first if found else None].sum()
+        if found and contrary <= LEAST_SAMPLES:
             spell = Spell(onset, found[0].last, found[0].open)
             episodes.append(_episode(run, lines, work, spell, hung))
             ongoing, free_from = work if spell.open else None, spell.last + 1
         elif not (lines.top[onset:] > work.effort * QUIET_SHARE).any():
-            if work.since < clock.first and not (lines.known & ~hung).any():
+            if work.since < clock.first and not contrary:
                 ongoing = work  # Too little data to say that it has ended.
             elif onset + patience.hold(clock) + LEAST_SAMPLES >= clock.count:
                 look_again_at = clock.time(onset + patience.hold(clock) - 1)
@@ -174,5 +175,5 @@ def _episode(run: Run, lines: Lines, work: Work, spell: Spell, hung: Mask) -> Ep
         blame.suspects,
         (*evidence, *blame.evidence),
         gpus_lost=float(run.gpus.held[:, spell.last].sum()),
-        as_effect=say("The task [has been|was] hung since."),
+        as_effect=say("The task [is|was] hung."),
     )

@@ -12,6 +12,7 @@ from monitoring.diagnosis.wording import name, say
 from tasks.formats import counted
 
 IDLE_PERCENT = 1
+LEAST_ZEROS = 5  # Busy GPUs read 0% now and then.
 LOADED_BYTES = 2**30
 
 
@@ -25,24 +26,23 @@ def detect(run: Run, limits: Thresholds) -> Outcome:
         return Outcome()
     others_work = (known & ~idle).any(0)
     # Start-up and pauses idle a whole task for a while; one GPU left out is plain much sooner.
-    unused = Patience(limits.unused_gpu_minutes, clear_minutes=3, share=1)
+    unused = Patience(
+        limits.unused_gpu_minutes, clear_minutes=3, share=1, least_samples=LEAST_ZEROS
+    )
     parts = row_spells(idle & others_work, known & ~idle, clock, unused)
-    whole = Patience(limits.idle_minutes, clear_minutes=3, share=0.97)
+    whole = Patience(limits.idle_minutes, clear_minutes=3, share=0.97, least_samples=LEAST_ZEROS)
     all_idle = ~others_work & (known.sum(0) * 2 > gpus.held.sum(0))
     for spell in spells(all_idle, known.any(0), clock, whole):
         rows = tuple(map(int, np.flatnonzero(idle[:, spell.columns].any(1))))
         parts.append(Spell(spell.first, spell.last, spell.open, rows))
     # A GPU stays idle when the rest of its task stops too.
-    parts = [_while_idle(part, idle, known) for part in parts]
+    parts = [_while_idle(part, idle) for part in parts]
     return Outcome([_episode(run, spell, idle) for spell in joined(parts, clock.columns(3))])
 
 
-def _while_idle(part: Spell, idle: Mask, known: Mask) -> Spell:
-    rows, rest = list(part.rows), slice(part.last + 1, None)
-    busy = np.flatnonzero((known[rows, rest] & ~idle[rows, rest]).any(0))
-    still = np.flatnonzero(idle[rows, rest].any(0)[: busy[0] if len(busy) else None])
-    last = part.last + (int(still[-1]) + 1 if len(still) else 0)
-    return Spell(part.first, last, part.open, part.rows)
+def _while_idle(part: Spell, idle: Mask) -> Spell:
+    still = np.logical_and.accumulate(idle[list(part.rows), part.last + 1 :].all(0))
+    return Spell(part.first, part.last + int(still.sum()), part.open, part.rows)
 
 
 def _episode(run: Run, spell: Spell, idle: Mask) -> Episode:

@@ -11,7 +11,7 @@ from monitoring.diagnosis.thresholds import Thresholds
 from monitoring.diagnosis.vocabulary import Cause, Kind, Severity
 from monitoring.diagnosis.wording import say
 
-PATIENCE = Patience(hold_minutes=25, clear_minutes=15, share=0.9, least_samples=6)
+PATIENCE = Patience(hold_minutes=25, clear_minutes=15, share=0.9, least_samples=12)
 SMOOTH_MINUTES = 10
 
 

@@ -1,6 +1,5 @@
 """The events that detectors judge by."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from django.db.models import Min
@@ -10,9 +9,8 @@ from monitoring.diagnosis.models import Finding
 from monitoring.diagnosis.observe.hosts import port_name
 from monitoring.diagnosis.run import Incident, Place
 from monitoring.diagnosis.vocabulary import Kind
-from monitoring.events.of_task import TaskEvent, attribute_event, events_of, stored_events
+from monitoring.events.of_task import TaskEvent, events_of, stored_events, swept_events
 from monitoring.events.scan import scan, seconds_per_scan
-from monitoring.models import Event
 from monitoring.series.cluster_reader import ClusterReader
 from monitoring.series.frame import Window
 from monitoring.series.reader import SharedReader, TaskReader
@@ -29,25 +27,16 @@ def swept_incidents(
     """Each task's recent events, and those of its open faults, from what the sweep stored."""
     faults = Finding.objects.filter(task__cluster=cluster, kind=Kind.GPU_FAULT, ended_at=None)
     oldest = faults.aggregate(at=Min("started_at"))["at"] or moment(now)
-    span = min(oldest, moment(now - RECENT_SECONDS)), moment(now)
-    by_node = defaultdict(list)
-    for event in Event.objects.filter(cluster=cluster, kind__in=KINDS, time__range=span):
-        by_node[event.node].append(event)
-    return {
-        pk: _incidents(
-            attribute_event(event, reader.placements)
-            for node in (*reader.placements.by_node, "")
-            for event in by_node.get(node, ())
-        )
-        for pk, reader in readers.items()
-    }
+    since = min(oldest.timestamp(), now - RECENT_SECONDS)
+    events = swept_events(cluster, {pk: each.placements for pk, each in readers.items()}, since)
+    return {pk: _incidents(own, until=now) for pk, own in events.items()}
 
 
 def task_incidents(reader: TaskReader, window: Window) -> list[Incident]:
     """Search the window, and no more of a long life than that."""
     born, ended = reader.placements.life
     if window.opens <= born and window.last + window.step >= min(ended, reader.now):
-        return _incidents(events_of(reader).events)
+        return _incidents(events_of(reader).events, until=reader.now)
     cluster = ClusterReader(reader.task.cluster, background=True, now=reader.now, use_tiles=False)
     scope, position = reader.placements.scope, float(window.opens)
     # The fault that ends a task is scraped after it.
@@ -56,11 +45,10 @@ def task_incidents(reader: TaskReader, window: Window) -> list[Incident]:
     while position < end:
         scan(cluster, scope, position, min(position + stretch, end))
         position += stretch
-    events = stored_events(reader.task, reader.placements)
-    return _incidents(event for event in events if event.time.timestamp() <= end)
+    return _incidents(stored_events(reader.task, reader.placements), until=end)
 
 
-def _incidents(events: Iterable[TaskEvent | None]) -> list[Incident]:
+def _incidents(events: Iterable[TaskEvent], until: float) -> list[Incident]:
     return [
         Incident(
             event.kind,
@@ -70,5 +58,5 @@ def _incidents(events: Iterable[TaskEvent | None]) -> list[Incident]:
             event.message,
         )
         for event in events
-        if event and event.kind in KINDS
+        if event.kind in KINDS and event.time.timestamp() <= until
     ]

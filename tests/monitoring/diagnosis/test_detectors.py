@@ -124,7 +124,7 @@ class TestGpuFault:
         found = story.event("xid", 30, "79", gpu="1").only("gpu-fault")
 
         assert found.summary.present == (
-            "GPU 1 of n0 has fallen off the bus (Xid 79). The task has been hung since."
+            "GPU 1 of n0 has fallen off the bus (Xid 79). The task is hung."
         )
 
     def test_one_gpu_that_vanishes_is_a_fault_but_a_whole_node_is_an_outage(self):

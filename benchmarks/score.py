@@ -1,0 +1,66 @@
+"""How often diagnosis is right, through Prometheus, the readers and the detectors."""
+
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import django
+from django.core.management import call_command
+
+# Seeds below 1,000 are for tuning. Whoever tunes on these must move them on.
+HELD_OUT_FIRST_SEED = 1000
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--first-seed", type=int, default=HELD_OUT_FIRST_SEED)
+    parser.add_argument("--runs", type=int, default=210, choices=range(1, 2001), metavar="N")
+    parser.add_argument(
+        "--past", action="store_true", help="judge each run after its end, not live"
+    )
+    parser.add_argument("--only", choices=("simulated", "real"))
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="trainvitals-score-") as scratch:
+        for name in [name for name in os.environ if name.startswith("TRAINVITALS_")]:
+            del os.environ[name]  # Neither a site's database nor its settings.
+        os.environ |= {"DJANGO_SETTINGS_MODULE": "tests.settings", "TRAINVITALS_DATA_DIR": scratch}
+        django.setup()
+        call_command("migrate", verbosity=0)
+        missed = []
+        if options.only != "real":
+            seeds = range(options.first_seed, options.first_seed + options.runs)
+            missed += _simulated(seeds, Path(scratch), options.past)
+        if options.only != "simulated":
+            missed += _real(Path(scratch))
+    print(f"Missed: {'; '.join(missed)}." if missed else "Every target that was measured is met.")
+    return bool(missed)
+
+
+def _simulated(seeds: range, folder: Path, past: bool) -> list[str]:
+    from benchmarks.scoring import simulated
+
+    how = "as past tasks" if past else "live"
+    print(f"## Simulated: seeds {seeds[0]} to {seeds[-1]}, judged {how}\n", flush=True)
+    results = simulated.run(seeds, folder, past)
+    print(*simulated.table(results), "", *simulated.mistakes(results), "", sep="\n", flush=True)
+    return simulated.targets_missed(results)
+
+
+def _real(folder: Path) -> list[str]:
+    from benchmarks.scoring import real
+
+    print("## Real\n", flush=True)
+    if not (SHARED / "traces").is_dir():
+        print("Not measured: the traces are not in ../shared beside the checkout.\n")
+        return []
+    results = real.run(SHARED, folder)
+    print(*real.table(results), "", sep="\n")
+    print(f"The slowest node history took {results.slowest_seconds:.0f} s to judge.\n")
+    return [what for what, holds in results.expectations.items() if not holds]
+
+
+if __name__ == "__main__":
+    sys.exit(main())
