@@ -49,7 +49,7 @@ class TaskMetrics(PrometheusView):
         if asked.perspective == "custom":
             from monitoring.custom.panels import custom_reply
 
-            reply = custom_reply(task, asked, request.query_params)
+            reply = custom_reply(task, asked)
             return (
                 csv_response(f"{task.name}-custom", csv_rows(reply))
                 if asked.as_csv

@@ -23,7 +23,11 @@ class SeriesSerializer(serializers.Serializer):
     labels = serializers.DictField(child=serializers.CharField())
     values = _numbers()
     peaks = _numbers(required=False)
-    non_finite = serializers.JSONField(required=False)
+    lows = _numbers(required=False)
+    non_finite = serializers.JSONField(required=False, help_text="Spans: value, start, end.")
+    metric = serializers.CharField(required=False)
+    unit = serializers.CharField(required=False)
+    axis = serializers.CharField(required=False)
 
 
 class NoticeSerializer(serializers.Serializer):
@@ -38,9 +42,10 @@ class NoDataSerializer(serializers.Serializer):
     reason = serializers.ChoiceField(NO_DATA_REASONS)
     message = serializers.CharField()
     action = serializers.JSONField(
-        required=False, help_text="A range to move to: label, start, end."
+        required=False, help_text="A label, with a start and end or a url."
     )
     fix = serializers.CharField(required=False, help_text="Text to copy.")
+    endpoints = serializers.JSONField(required=False)
 
 
 class CoverageSerializer(serializers.Serializer):
@@ -61,7 +66,12 @@ class PanelSerializer(serializers.Serializer):
     series = SeriesSerializer(many=True)
     outliers = SeriesSerializer(many=True)
     limit = SeriesSerializer(allow_null=True)
+    style = serializers.CharField(required=False)
     heatmap = serializers.JSONField(required=False)
+    log = serializers.BooleanField(required=False)
+    legend = serializers.JSONField(required=False)
+    hidden_series = serializers.IntegerField(required=False)
+    links = serializers.JSONField(required=False)
 
 
 class MetricsSerializer(serializers.Serializer):

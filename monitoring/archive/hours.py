@@ -54,7 +54,7 @@ def write_hours(reader: ClusterReader, jobs: Sequence[Job]) -> None:
         frame = reader.owners(signal, window, scope)
         for job, own in zip(jobs, windows, strict=True) if frame.rows else ():
             _add(job, signal, Attribution(frame, signal.per, job.tiles.placements, own))
-    for job in jobs if survey.names else ():
+    for job in jobs:
         for extra in EXTRA_FRAMES:
             for name, frame in extra(job.tiles.task, job.window).items():
                 for slot in job.hours:

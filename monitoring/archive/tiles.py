@@ -69,7 +69,7 @@ class TaskTiles:
         self.has_ended = end <= self.now - DELAY_SECONDS
 
     def hours_to_write(self) -> list[Slot]:
-        """Return the base tiles that are missing or outdated, unless Prometheus has forgotten them."""
+        """Return the base tiles that are missing or outdated, and can still be made."""
         return [hour for top in self._tops() for hour in self._wanted_below(top)]
 
     def _tops(self) -> list[Slot]:
@@ -189,7 +189,7 @@ class TaskTiles:
                 except files.ArchiveError as error:
                     logger.warning("Task %s: %s", self.task.pk, error)
             frame = join(parts, window)
-            return _rounded(frame) if len(frame.rows) >= ROUNDED_FROM_ROWS else frame
+            return rounded(frame) if len(frame.rows) >= ROUNDED_FROM_ROWS else frame
 
         for name in sorted(name for name in names if not name.endswith(ON_NODES)):
             summary = SIGNALS[name].summary if name in SIGNALS else Summary.MEAN
@@ -201,7 +201,7 @@ class TaskTiles:
         return draft
 
 
-def _rounded(frame: Frame) -> Frame:
+def rounded(frame: Frame) -> Frame:
     def short(cells: Any) -> Any:
         if cells is None or cells.dtype != np.float32:
             return cells

@@ -82,7 +82,7 @@ def retention_reason(reader: TaskReader, start: float, end: float) -> Reason | N
 def missing_reason(
     reader: TaskReader, signals: Sequence[Signal], silent: Placements, window: Window
 ) -> Reason:
-    """Explain why these placements have none of the signals, the most particular of which is first."""
+    """Explain why these placements have none of the signals, the most general of which is last."""
     start, end = max(window.opens, silent.life[0]), min(window.last, silent.life[1], reader.now)
     site = reader.cluster.fetcher.site(window.clip(start, end))
     signal = signals[-1]
@@ -225,12 +225,12 @@ def _unmatched(signal: Signal, exporter: Exporter, site: Site, silent: Placement
         found = some(each.get("gpu", "") for each in theirs)
         return reason(
             "labels-do-not-match",
-            f"Looked for GPU {some(name.card for name in listed)} on {nodes}, and found GPU {found}.",
+            f"Looked for GPU {some(name.card for name in listed)} on {nodes}; found GPU {found}.",
         )
     if signal.per.is_gpu and all("GPU_I_ID" in each for each in theirs) and theirs:
         return reason("not-applicable", "A MIG instance does not report this.")
     metric = _metric_of(signal, exporter, site)
     return reason(
         "metric-not-exported",
-        f"{exporter} gave no plausible {metric} for these devices at that time. {signal.enable}".strip(),
+        f"{exporter} gave no plausible {metric} for these devices then. {signal.enable}".strip(),
     )

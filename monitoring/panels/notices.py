@@ -94,7 +94,8 @@ class Gaps:
         if unpaused := self._reporting_while_paused(told):
             yield notice(
                 "warning",
-                f"Profiling metrics kept arriving from {some(unpaused)} during a pause. {_NV_HOSTENGINE}",
+                f"Profiling metrics kept arriving from {some(unpaused)} during a pause. "
+                + _NV_HOSTENGINE,
             )
         if frame.rows and frame.known[:, window.times <= self.reader.now - EDGE_SECONDS].all():
             return
@@ -218,7 +219,7 @@ def doubts(read: Read, signal: Signal, frame: Frame) -> Iterator[Notice]:
             if mean.any()
         ]:
             times = frame.window.times[(stalled.values > 0.5).any(axis=0)]
-            message = f"The profiling values of {some(names)} are doubtful: they read zero while the GPU is busy."
+            message = f"Doubtful: profiling reads zero on {some(names)}, although it is busy."
             yield notice("doubtful", message, times[0] - frame.window.step, times[-1])
 
 

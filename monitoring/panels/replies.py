@@ -1,6 +1,8 @@
 """Whole replies of the metrics API, and their cache: viewers of one thing share one fetch."""
 
 import gzip
+import math
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -44,7 +46,7 @@ def plan_window(reader: TaskReader, panels: Sequence[Panel], asked: TimeRange) -
     if asked.step:
         lived = window.clip(placements.life[0], min(placements.life[1], reader.now))
         if lived.count * devices > MOST_CELLS:
-            limit = f"This task can be drawn at {MOST_CELLS // devices:,} points at most: use a longer step."
+            limit = f"This task allows {MOST_CELLS // devices:,} points at most: use a longer step."
             raise serializers.ValidationError({"step": [limit]})
     else:
         finest = _finest_seconds(
@@ -195,9 +197,20 @@ def csv_rows(reply: Reply) -> Iterator[list[object]]:
     for panel in reply["panels"]:
         for series in (*panel["series"], *panel.get("outliers", ())):
             name = f"{panel['id']} {series['name']}"
-            columns.append((f"{name} ({panel['unit']})", series["values"]))
+            columns.append((f"{name} ({panel['unit']})", _cells(series, reply["timestamps"])))
             if "peaks" in series:
                 columns.append((f"{name} peak ({panel['unit']})", series["peaks"]))
     yield ["time", *(name for name, _ in columns)]
     for number, moment in enumerate(reply["timestamps"]):
         yield [datetime.fromtimestamp(int(moment), UTC), *(values[number] for _, values in columns)]
+
+
+def _cells(series: dict[str, Any], times: Any) -> list[Any]:
+    """An empty cell means unknown, so NaN and infinity are spelt out."""
+    cells = list(series["values"])
+    for span in series.get("non_finite", ()):
+        text = "NaN" if span["value"] == "NaN" else float(span["value"])
+        for number in range(bisect(times, span["start"]), bisect(times, span["end"])):
+            if cells[number] is None or math.isnan(cells[number]):
+                cells[number] = text
+    return cells

@@ -111,13 +111,19 @@ class Fetcher:
     def holds_samples_at(self, moment: float) -> bool:
         """Tell whether Prometheus has, or still has, any exporter's samples from about then."""
         site = self.site(Window.covering(moment, moment))
-        for exporter in (Exporter.DCGM, Exporter.NODE, Exporter.CADVISOR, Exporter.AGENT):
-            for labels in site.survey.series_of(exporter)[:1]:
-                seconds = math.ceil(max(2 * site.survey.interval_of(exporter), 2 * BASE_STEP))
-                probe = selector(labels["__name__"], site.survey.dialect.extra_matchers)
-                query = f"count(last_over_time({probe}[{seconds}s]))"
-                if len(self.prometheus.instant(query, moment + seconds / 2)):
-                    return True
+        survey = site.survey
+        probes = [
+            (labels["__name__"], survey.interval_of(exporter))
+            for exporter in (Exporter.DCGM, Exporter.NODE, Exporter.CADVISOR, Exporter.AGENT)
+            for labels in survey.series_of(exporter)[:1]
+        ]
+        # A site may have no exporters at all, only its tasks' own metrics.
+        for metric, interval in probes or [("up", 2 * BASE_STEP)]:
+            seconds = math.ceil(2 * max(interval, BASE_STEP))
+            series = selector(metric, survey.dialect.extra_matchers)
+            query = f"count(last_over_time({series}[{seconds}s]))"
+            if len(self.prometheus.instant(query, moment + seconds / 2)):
+                return True
         return False
 
     def _piece(self, signal: Signal, window: Window, scope: Scope, site: Site) -> Frame:

@@ -16,7 +16,7 @@ ADDRESSES = {"ash": "192.0.2.11", "birch": "192.0.2.12", "cedar": "192.0.2.13", 
 
 
 def series(name, value, first=0, last=600, every=30, origin=T0, **labels):
-    """`value` is a number, or a function of the offset in seconds that may give None for no sample."""
+    """`value` is a number, or a function of the offset in seconds; None is no sample."""
     at = value if callable(value) else lambda _: value
     samples = [
         (origin + t, float(at(t))) for t in range(first, last + 1, every) if at(t) is not None
