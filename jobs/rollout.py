@@ -102,7 +102,7 @@ def _finish(job: Job, counts: Counter[str], now: datetime) -> None:
     else:
         job.status = Job.Status.CANCELLED if job.cancelled_at else Job.Status.FAILED
     job.ended_at = job.ended_at or now
-    if job.origin == Job.Origin.SCHEDULE:
+    if job.parent_id and job.origin == Job.Origin.SCHEDULE:
         # A job set for a time has one firing, and ends as that does.
         once = Job.objects.filter(pk=job.parent_id, schedule__has_key="at")
         once.update(status=job.status, ended_at=job.ended_at)

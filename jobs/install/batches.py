@@ -4,6 +4,7 @@ import shlex
 import uuid
 from dataclasses import asdict, dataclass
 from datetime import timedelta
+from typing import Any
 from urllib.parse import urlsplit
 
 from django.conf import settings
@@ -89,10 +90,11 @@ def start_batch(
         subject = f"as {login.user}, with --commands {options.commands}"
         audit.record(actor, "agent.install", subject, [node.name for node in nodes])
     sealed = EncryptedJSONField().get_prep_value(asdict(login))
+    sending: dict[str, Any] = {"expires": QUEUE_SECONDS, "argsrepr": "(hidden)"}
     for start in range(0, len(rows), SESSIONS_AT_ONCE):
         ids = [row.pk for row in rows[start : start + SESSIONS_AT_ONCE]]
         queued = install_agents.apply_async(
-            (ids, sealed, asdict(options)), expires=QUEUE_SECONDS, argsrepr="(hidden)"
+            (ids, sealed, asdict(options)), **sending
         )
         if queued is None:
             waiting = Installation.objects.filter(pk__in=[row.pk for row in rows[start:]])

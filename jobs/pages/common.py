@@ -54,7 +54,7 @@ class ClusterForm(forms.Form):
 
 def cleaned(form: forms.Form) -> dict[str, Any]:
     if not form.is_valid():
-        raise ValidationError({name: list(errors) for name, errors in form.errors.items()})
+        raise ValidationError({name: [*map(str, each)] for name, each in form.errors.items()})
     return form.cleaned_data
 
 

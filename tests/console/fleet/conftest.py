@@ -1,0 +1,3 @@
+from tests.jobs.conftest import cluster, jobs
+
+__all__ = ["cluster", "jobs"]
