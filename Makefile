@@ -44,6 +44,7 @@ soak: $(VENV)/.dev ## Serve 50 users for ten minutes while servers are killed
 
 reference: $(VENV)/.dev ## Regenerate the generated pages under docs/
 	$(BIN)/trainvitals settings-reference > docs/settings.md
+	$(BIN)/trainvitals metrics-reference > docs/metrics.md
 
 release-fixtures: $(VENV)/.dev ## Keep this version's API schema and data for later ones to honour
 	$(BIN)/python -m tests.releases.record

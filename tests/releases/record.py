@@ -79,7 +79,8 @@ def lasting_replies(demo, tasks, job):
 
 
 def _anonymous(entry):
-    return entry.replace(uid=0, gid=0, uname="", gname="")
+    entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
+    return entry
 
 
 def main():
