@@ -19,6 +19,7 @@ class Migration(migrations.Migration):
                 ('counts', models.BinaryField()),
                 ('settled_until', models.BigIntegerField()),
                 ('fingerprint', models.BigIntegerField(default=0)),
+                ('newest_pod', models.BigIntegerField(default=0)),
                 ('source', models.CharField(blank=True, max_length=40)),
                 ('searched', models.BooleanField(default=False)),
                 ('cluster', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='tasks.cluster')),
