@@ -37,7 +37,7 @@ class MetricListSerializer(serializers.Serializer):
     next = serializers.URLField(allow_null=True)
     charts = ListedPanelSerializer(many=True)
     no_data = schema.NoDataSerializer(allow_null=True)
-    partial = schema.NoDataSerializer(
+    failing = schema.NoDataSerializer(
         allow_null=True, help_text="Endpoints that give nothing while others answer."
     )
 
@@ -83,7 +83,7 @@ class MetricList(PrometheusView):
                 "next": None,
                 "charts": charts,
                 "no_data": None if reader.metrics else Explainer(reader, *span).why_no_metrics(),
-                "partial": _failing_endpoints(reader, span),
+                "failing": _failing_endpoints(reader, span),
             }
         )
 
@@ -96,7 +96,10 @@ class ChartPreview(PrometheusView):
         form = PreviewForm(request.user, task, request.query_params)
         if not form.is_valid():
             raise serializers.ValidationError(
-                {form[name].label: list(errors) for name, errors in form.errors.items()}
+                {
+                    str(form[name].label): list(map(str, errors))
+                    for name, errors in form.errors.items()
+                }
             )
         span = {name: request.query_params.get(name, "") for name in ("start", "end")}
         asked = MetricsRequest.parse(task, {"perspective": "custom", **span}, time.time())

@@ -75,6 +75,11 @@ class ArchivedSelection:
         stored = self.archive.usable_step(Window.covering(*self.span))
         return max(stored, self.live.finest_step if self.live else 0)
 
+    @property
+    def series(self) -> int:
+        """As far as is known before reading. The archive's own size was limited when written."""
+        return self.live.series if self.live else 0
+
     def promql(self, form: str, share: float, how: str, by: Sequence[str]) -> str:
         return self.live.promql(form, share, how, by) if self.live else ""
 

@@ -17,7 +17,7 @@ def charts_of(task: Task) -> QuerySet[Chart]:
 
 def may_set_team_defaults(person: Person, task: Task) -> bool:
     """Seeing a task because it bears one's name is not enough."""
-    return bool(task.team_id and visible_teams(person).filter(pk=task.team_id).exists())
+    return visible_teams(person).filter(tasks=task).exists()
 
 
 def may_change(person: Person, task: Task, chart: Chart) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from monitoring.prometheus.samples import Labels
-from monitoring.series.frame import Flag, Frame, Matrix, Row, Window, coarsen
+from monitoring.series.frame import Flag, Frame, Matrix, Row, Window
 
 Marks = NDArray[np.uint8]
 
@@ -55,7 +55,7 @@ class Curves:
     ) -> "Curves":
         marks = np.zeros(values.shape, np.uint8) if marks is None else marks
         weight = (~np.isnan(values)).astype(np.float32) if weight is None else weight
-        flags = (marks.any(axis=1) * Flag.NON_FINITE).astype(np.uint8)
+        flags = np.where(marks.any(axis=1), Flag.NON_FINITE, 0).astype(np.uint8)
         return cls(Frame(window, tuple(rows), values, weight, flags, lows, highs), marks)
 
     @classmethod
@@ -81,22 +81,12 @@ class Curves:
         return self.take(np.flatnonzero(self.present.any(axis=1)).tolist())
 
     def on(self, window: Window) -> "Curves":
-        """Move to any window. A column that is finer than ours takes the one that it lies in."""
-        own = self.frame.window
+        """Move to a window that is no coarser. Each column takes the one in which it ends."""
+        own, frame = self.frame.window, self.frame
         if window == own:
             return self
-        if not self.frame.rows or not own.count or not window.count:
+        if not frame.rows or not own.count or not window.count:
             return Curves.empty(window)
-        if window.step > own.step and window.step % own.step == 0:
-            fine = self._picked(window.at_step(own.step))
-            marks = fine.marks.reshape(len(fine.marks), window.count, -1)
-            return Curves(coarsen(fine.frame, window.step), np.bitwise_or.reduce(marks, axis=2))
-        if window.step > own.step:
-            return self._picked(window.at_step(int(np.gcd(window.step, own.step)))).on(window)
-        return self._picked(window)
-
-    def _picked(self, window: Window) -> "Curves":
-        own, frame = self.frame.window, self.frame
         columns = -((own.first - window.times) // own.step)
         inside = (columns >= 0) & (columns < own.count)
 

@@ -12,7 +12,7 @@ from monitoring.custom.filters import LabelFilter, parse_filter, passes
 from monitoring.custom.metrics import Metric
 from monitoring.custom.models import Chart
 from monitoring.custom.reader import CustomReader
-from monitoring.custom.selection import Selection, life_of
+from monitoring.custom.selection import MOST_CELLS, Selection, life_of
 from monitoring.custom.series import api_series
 from monitoring.panels.notices import notice
 from monitoring.prometheus.samples import Labels
@@ -90,15 +90,24 @@ class Drawing:
     def _group(self, labels: Labels, *also: str) -> Labels:
         return {k: v for k, v in labels.items() if k in self.chart.group_by or k in also}
 
+    def _affordable(self, series: int, window: Window) -> Window:
+        """The window, or a coarser one where so many series would not fit in memory."""
+        factor = series * window.count // (2 * MOST_CELLS) + 1
+        if factor > 1:
+            self._note("partial", f"So many series are read at steps of {window.step * factor} s.")
+        return window.at_step(window.step * factor)
+
     def _curves(self, metric: Metric, form: str, selection: AnySelection, window: Window) -> Curves:
         how, share = self.chart.combines_by, _SHARES.get(self.chart.function)
 
+        own = self._affordable(selection.series, window)
+
         def read(suffix: str, reading: Reading) -> Curves:
-            curves = selection.read(suffix, reading, window)
-            self._reporting |= {
-                pod: self._reporting.get(pod, False) | curves.present[rows].any(axis=0)
-                for pod, rows in curves.frame.index_by("pod").items()
-            }
+            curves = selection.read(suffix, reading, own)
+            present, columns = curves.present, -((own.first - window.times) // own.step)
+            for pod, rows in curves.frame.index_by("pod").items():
+                seen = np.logical_or.reduce(present[rows])[columns]
+                self._reporting[pod] = seen | self._reporting.get(pod, False)
             return curves
 
         def pooled(suffix: str) -> Curves:
@@ -131,14 +140,14 @@ class Drawing:
             curves = read(suffix, Reading.RATE if form == "rate" else Reading.GAUGE)
         if how:
             curves = combined(curves, lambda labels: self._group(labels, "quantile"), how)
-        return curves.without_empty_rows()
+        return curves
 
     def panel(self, panel_id: str, window: Window) -> dict[str, Any]:
         """The panel, but for its `no_data` and overlay."""
         chart, series, hidden = self.chart, [], 0
         for metric, form, selection in self._parts:
-            every = self._curves(metric, form, selection, window)
-            curves = highest(every, MOST_SERIES)
+            every = self._curves(metric, form, selection, window).without_empty_rows()
+            curves = highest(every, MOST_SERIES).on(window)
             hidden += max(selection.hidden, len(every.frame.rows) - len(curves.frame.rows))
             if selection.hidden and chart.combines_by:
                 self._note("partial", f"The archive kept only the top series of {metric.name}.")

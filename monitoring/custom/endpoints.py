@@ -104,6 +104,7 @@ class EndpointCheck:
         )
         failing.sort(key=lambda report: report.state != state)
         details = self._details(failing[:MOST_SHOWN])
+        found: dict[str, Any]
         if state == "unreachable":
             cause = details[0]["error"]
             found = {

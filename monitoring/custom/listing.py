@@ -12,6 +12,7 @@ from tasks.models import Task
 # Listing is a GET, and proxies limit a URL's length.
 PODS_PER_LISTING = 100
 MOST_METRICS = 5000
+MOST_CHECKED_NAMES = 200
 MOST_HELP_CHARACTERS = 300
 
 Declared = dict[str, tuple[str, str]]
@@ -40,8 +41,15 @@ def _names(queries: CustomQueries, origin: Origin, start: float, end: float) -> 
     keys = list(origin.pods)
     batches = [keys[at : at + PODS_PER_LISTING] for at in range(0, len(keys), PODS_PER_LISTING)]
     asked = [origin.matchers()] if origin.is_ours else map(origin.matchers_of, batches)
-    names = {name for matchers in asked for name in queries.names(matchers, start, end)}
-    return {name for name in names if is_users(name, scraped_by_us=origin.is_ours)}
+    found: set[str] = set()
+    for matchers in asked:
+        listed = queries.names(matchers, start, end) - found
+        names = sorted(name for name in listed if is_users(name, scraped_by_us=origin.is_ours))
+        if queries.lists_every_name:
+            checked = names[:MOST_CHECKED_NAMES]
+            names = [name for name in checked if len(queries.latest(name, matchers, start, end))]
+        found.update(names)
+    return found
 
 
 def list_metrics(

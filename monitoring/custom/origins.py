@@ -1,4 +1,4 @@
-"""The ways in which a series comes to be a task's own, and the labels that it is then shown with."""
+"""How a series comes to be a task's own, and the labels that it is then shown with."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -21,6 +21,8 @@ from tasks.models import Pod
 # Up to this many samples are fetched as they are. Beyond it Prometheus summarises each column.
 MOST_RAW_SAMPLES = 400_000
 MOST_CELLS = 400_000
+# Each top series is a query. A caller that wants more than this gets all, to rank them itself.
+MOST_FETCHED_SINGLY = 50
 # Samples this far outside the range join its first and last points to their neighbours.
 MARGIN_SECONDS = 150
 USUAL_INTERVAL_SECONDS = 15
@@ -90,7 +92,7 @@ class Selection:
         series, samples = self.queries.sizes(self._counted, matchers, *span, merged=merged)
         if not series:
             return None
-        if most is None or series <= most:
+        if most is None or series <= most or most > MOST_FETCHED_SINGLY:
             return _Pick(origin, [matchers], series, samples)
         ranking: Ranking = "increase" if self.metric.kind == "counter" else "peak"
         ranking = "mean observation" if self.metric.is_distribution else ranking
@@ -161,8 +163,8 @@ class Selection:
         if kept.all():
             return samples
         counts = np.add.reduceat(kept.astype(np.intp), ends - samples.counts)
-        labels = [each for each, count in zip(samples.labels, counts, strict=True) if count]
-        return Samples(labels, counts[counts > 0], samples.times[kept], samples.values[kept])
+        left = [each for each, count in zip(samples.labels, counts, strict=True) if count]
+        return Samples(left, counts[counts > 0], samples.times[kept], samples.values[kept])
 
     def _rows(self, samples: Samples) -> list[Row]:
         nodes = (self.attempts[labels["pod"]][-1].node for labels in samples.labels)

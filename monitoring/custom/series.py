@@ -71,7 +71,8 @@ def api_series(curves: Curves, task_name: str) -> list[dict[str, Any]]:
         zip(curves.labels, series_names(curves.labels), strict=True)
     ):
         values = frame.values[at]
-        series = {"name": name, "labels": labels | {"task": task_name}, "values": _listed(values)}
+        series: dict[str, Any] = {"name": name, "labels": labels | {"task": task_name}}
+        series["values"] = _listed(values)
         for key, extremes in (("peaks", frame.high[at]), ("lows", frame.low[at])):
             if not np.allclose(extremes, values, rtol=1e-9, atol=0, equal_nan=True):
                 series[key] = _listed(extremes)

@@ -33,6 +33,11 @@ class CustomQueries:
     def _select(self, name: str, matchers: Matchers) -> str:
         return selector(name, [*matchers, *self._extra])
 
+    @property
+    def lists_every_name(self) -> bool:
+        """Azure Monitor's index is limited, so its list of names may ignore the matchers."""
+        return bool(self.prometheus.connection.max_series_span_seconds)
+
     def names(self, matchers: Matchers, start: float, end: float) -> set[str]:
         match = f"{{{','.join(map(str, [*matchers, *self._extra]))}}}"
         asked = {"match[]": match, "start": int(start), "end": math.ceil(end)}

@@ -7,7 +7,7 @@ import { el } from "./dom.js";
 import { HeatmapCard, heatmapPanel } from "./heatmap-card.js";
 import { LineCard } from "./line-card.js";
 import { onThemeChange } from "./plot.js";
-import { explainEmpty, isCommon } from "./reasons.js";
+import { explainEmpty, isCommon, isQuiet, isUniversal } from "./reasons.js";
 import { getJson, withParameters } from "./request.js";
 import { parseTime } from "./time.js";
 import * as view from "./view.js";
@@ -81,9 +81,11 @@ class Board {
   reload() {
     for (const feed of [...this.#feeds, this.#eventsFeed]) {
       feed.running?.abort();
-      Object.assign(feed, { due: true, running: null });
+      for (const panel of feed.empty.filter((empty) => !isQuiet(empty))) this.#cards.get(panel.id)?.setWaiting(true);
+      Object.assign(feed, { due: true, running: null, empty: feed.empty.filter(isQuiet) });
     }
     for (const card of this.#cards.values()) card.isStale = true;
+    this.#explain();
     this.#pump();
   }
 
@@ -209,8 +211,18 @@ class Board {
     if (!feed.panel) this.#arrange(reply.panels);
     Object.assign(feed, { answeredUrl: url, archived: reply.archived, empty: [] });
     for (const panel of reply.panels) this.#show(feed, { panel: { notices: [], ...panel }, timestamps: reply.timestamps, step: reply.step, window });
+    if (feed.panel && feed.empty.some(isUniversal)) this.#emptyOthers(feed);
     this.#explain();
     this.element.dispatchEvent(new CustomEvent("board:reply", { bubbles: true, detail: reply }));
+  }
+
+  #emptyOthers({ panel, empty: [{ no_data }] }) {
+    for (const feed of this.#feeds.filter((other) => other.panel !== panel)) {
+      feed.running?.abort();
+      Object.assign(feed, { due: false, running: null, answeredAt: Date.now(), empty: [{ ...feed.panel, no_data }] });
+      this.#cards.get(feed.panel.id).setWaiting(false);
+      this.#drop(`${feed.panel.id}:heatmap`);
+    }
   }
 
   #show(feed, data) {
@@ -249,7 +261,7 @@ class Board {
     // What ails every chart alike is said once; any other failure stays in its own chart.
     const reason = error.status === 503 ? "prometheus-unavailable" : (error.status === 400 || !feed.panel) && "bad-request";
     const action = error.status === 400 && view.range().start ? { label: "Reset the range" } : null;
-    feed.empty = reason ? [{ title: feed.panel?.title ?? "", no_data: { reason, message: error.message, action } }] : [];
+    feed.empty = reason ? [{ title: "", ...feed.panel, no_data: { reason, message: error.message, action } }] : [];
     const retry = () => {
       feed.due = true;
       this.#pump();
@@ -268,7 +280,7 @@ class Board {
   #explain() {
     const empty = this.#feeds.flatMap((feed) => feed.empty);
     const common = [...this.#cards.values()].flatMap((card) => (card.isStale ? null : card.data?.panel.notices.filter(isCommon)) ?? []);
-    const alone = ![...this.#cards.values()].some((card) => !card.element.hidden);
+    const alone = [...this.#cards.values()].every((card) => card.element.hidden);
     this.parts.archived.hidden = !this.#feeds.some((feed) => feed.archived);
     // Rebuilding the same text at every refresh would undo a reader's selection.
     const explained = JSON.stringify([alone, [...new Set(common.map((notice) => notice.message))], empty.map((panel) => [panel.title, panel.no_data])]);

@@ -100,6 +100,12 @@ export class Card {
     fill(this.parts.message, content);
   }
 
+  /** Empties the card, and keeps its place in the grid or gives that up. */
+  setWaiting(inGrid) {
+    this.showMessage("loading");
+    this.element.hidden = !inGrid;
+  }
+
   showNotes(notices) {
     const distinct = [...new Map(notices.map((notice) => [notice.message, notice])).values()];
     const notes = distinct.map((notice) =>

@@ -8,6 +8,9 @@ import * as view from "./view.js";
 // Nothing is wrong and nothing will change by itself: these fold into one line.
 const QUIET = ["metric-not-exported", "not-applicable"];
 const FAULTS = ["exporter-down", "labels-do-not-match", "not-scraped", "endpoint-unreachable", "endpoint-empty", "prometheus-unavailable", "bad-request"];
+export const isQuiet = (panel) => QUIET.includes(panel.no_data.reason);
+/** Whether the reason is sure to hold for every other chart too. */
+export const isUniversal = (panel) => ["not-started", "outside-task-lifetime"].includes(panel.no_data.reason);
 const MOST_COMMON_NOTES = 2;
 const HEADINGS = {
   "not-started": "The task has not started",
@@ -97,7 +100,7 @@ function commonNotes(notices) {
 
 /** Explains the `empty` panels: faults go `above` the charts, and what is not collected `below`. */
 export function explainEmpty(empty, common, { above, below, alone }) {
-  const quiet = empty.filter((panel) => QUIET.includes(panel.no_data.reason));
+  const quiet = empty.filter(isQuiet);
   const groups = groupBy(empty.filter((panel) => !quiet.includes(panel)), (panel) => panel.no_data.reason);
   fill(above, groups.map((panels) => reasonBox(panels, !alone || groups.length > 1)), commonNotes(common));
   const open = below.querySelector("details")?.open || (alone && !groups.length);

@@ -53,7 +53,7 @@ export function mountMetricList(element, board) {
       matching.length > MOST_LISTED && el("span", {}, `${plural(matching.length - MOST_LISTED, "more metric")}: search to find them`),
       !matching.length && el("span", { role: "status" }, "No metric or chart has that name."),
     ]);
-    const problem = reply.no_data ?? reply.partial;
+    const problem = reply.no_data ?? reply.failing;
     fill(why, problem && reasonBox([{ no_data: problem }], false));
     element.dataset.state = "ready";
   }

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from monitoring.custom import selection
+from monitoring.prometheus.custom import CustomQueries
 from tasks.models import Cluster
 from tests.monitoring.custom.conftest import T0, at, known, make_task, scraped
 from tests.rigs.prometheus import KINDS, Prometheus
@@ -284,3 +285,14 @@ def test_the_list_has_the_loss_first_and_can_be_searched(prometheus, cluster, ad
     ]
     found = admin_client.get(url, {"search": "SECONDS st"}).json()["results"]
     assert [one["id"] for one in found] == ["step_seconds"]
+
+
+def test_a_backend_that_lists_every_name_gives_away_none_of_another_tasks(
+    prometheus, cluster, metrics, monkeypatch
+):
+    task, other = make_task(cluster), make_task(cluster, "rival")
+    prometheus.write([scraped(task, "loss", [1] * 41), scraped(other, "secret", [1] * 41)])
+    monkeypatch.setattr(CustomQueries, "lists_every_name", True)
+    monkeypatch.setattr(CustomQueries, "names", lambda *asked: {"loss", "secret"})
+
+    assert [panel["id"] for panel in metrics(task)["panels"]] == ["loss"]

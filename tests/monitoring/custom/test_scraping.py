@@ -102,8 +102,8 @@ def test_what_goes_wrong_with_an_endpoint_is_the_reason_given(
             "endpoint": f"{port}/good",
         }
         assert known(planned["series"][0])[-1] == 500
-        partial = admin_client.get(f"/api/v1/tasks/{good.pk}/custom-metrics/").json()["partial"]
-        assert [one["endpoint"] for one in partial["endpoints"]] == [f"{port}/typo"]
+        failing = admin_client.get(f"/api/v1/tasks/{good.pk}/custom-metrics/").json()["failing"]
+        assert [one["endpoint"] for one in failing["endpoints"]] == [f"{port}/typo"]
 
         # Prometheus forgets types and errors when the targets go. We keep the types.
         for task in (good, refused):
