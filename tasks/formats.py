@@ -54,7 +54,7 @@ def duration(span: timedelta | float | None) -> str:
     if not _known(seconds):
         return UNKNOWN
     if 0 < seconds < 1:
-        return f"{number(seconds * 1000)} ms"
+        return f"{max(seconds * 1000, 1):.0f} ms"
     minutes, seconds = divmod(max(int(seconds), 0), 60)
     hours, minutes = divmod(minutes, 60)
     days, hours = divmod(hours, 24)

@@ -1,4 +1,4 @@
-from tasks.environment import boolean, setting, url, whole
+from tasks.environment import Setting, boolean, setting, url, whole
 
 
 def _names(text: str) -> tuple[str, ...]:
@@ -26,13 +26,13 @@ OIDC_USERNAME_CLAIM = setting(
 OIDC_GROUPS_CLAIM = setting(
     "OIDC_GROUPS_CLAIM", str, "groups", "The claim that lists groups. Dots reach into objects."
 )
-OIDC_ADMIN_GROUPS = setting(
+OIDC_ADMIN_GROUPS: Setting[tuple[str, ...]] = setting(
     "OIDC_ADMIN_GROUPS",
     _names,
     (),
     "Groups whose members are admins, with commas between. Default: admins are set by hand.",
 )
-OIDC_ALLOWED_GROUPS = setting(
+OIDC_ALLOWED_GROUPS: Setting[tuple[str, ...]] = setting(
     "OIDC_ALLOWED_GROUPS", _names, (), "Groups that may sign in. Default: all the issuer knows."
 )
 OIDC_TEAM_PREFIX = setting(

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from django.conf import settings
 from django.core.cache import cache
 from django.http import HttpRequest, HttpResponse
 from rest_framework.exceptions import AuthenticationFailed
@@ -16,6 +15,8 @@ from console.pages.errors import error_response
 from tasks.api.authentication import PERSONAL_SCOPES, bearer_token
 
 SIGN_IN_WINDOW_SECONDS = 15 * 60
+# A thousand agents ask these all day, and counting would cost as much as answering.
+UNCOUNTED = ("/agent/v1/poll", "/agent/v1/work/")
 
 
 @dataclass(frozen=True)
@@ -44,17 +45,9 @@ class Limit:
         cache.delete(self._key)
 
 
-def client_address(request: HttpRequest) -> str:
-    """Behind a proxy, the last forwarded address: the caller chooses the earlier ones."""
-    forwarded = request.headers.get("X-Forwarded-For", "")
-    if settings.SECURE_PROXY_SSL_HEADER and forwarded:
-        return forwarded.rpartition(",")[2].strip()
-    return str(request.META.get("REMOTE_ADDR", ""))
-
-
 def sign_in_limits(request: HttpRequest, username: str) -> tuple[Limit, Limit, Limit]:
     """Strictest first. That one is per address, so that a stranger cannot lock a person out."""
-    address, name = client_address(request), username.casefold()
+    address, name = request.META.get("REMOTE_ADDR"), username.casefold()
     return (
         Limit(f"sign-in of {name} from {address}", 5, SIGN_IN_WINDOW_SECONDS),
         Limit(f"sign-in from {address}", 200, SIGN_IN_WINDOW_SECONDS),
@@ -66,7 +59,7 @@ def limit_requests(
     get_response: Callable[[HttpRequest], HttpResponse],
 ) -> Callable[[HttpRequest], HttpResponse]:
     def middleware(request: HttpRequest) -> HttpResponse:
-        most = conf.REQUESTS_PER_MINUTE.value
+        most = 0 if request.path.startswith(UNCOUNTED) else conf.REQUESTS_PER_MINUTE.value
         if most and (wait := Limit(_caller(request), most, 60).use()):
             detail = f"The limit is {most} requests a minute. Try again in {wait} s."
             response = error_response(request, 429, "Too many requests", detail)
@@ -86,4 +79,4 @@ def _caller(request: HttpRequest) -> str:
         return f"person {token.user_id}" if token.scope in PERSONAL_SCOPES else f"token {token.pk}"
     if request.user.is_authenticated:
         return f"person {request.user.pk}"
-    return f"address {client_address(request)}"
+    return f"address {request.META.get('REMOTE_ADDR')}"

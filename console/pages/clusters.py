@@ -72,9 +72,6 @@ class ClusterForm(ConnectionFormFields, SerializerForm):
         values["dialect"] = {name: values.pop(name) for name in (*OVERRIDES, "matchers")}
         return {name: value for name, value in values.items() if value is not None}
 
-    def field_for(self, key: str) -> str | None:
-        return "matchers" if key == "dialect" else super().field_for(key)
-
 
 def settings_home(request: HttpRequest) -> HttpResponse:
     return redirect("cluster-settings-list" if is_admin(request.user) else "account")

@@ -1,7 +1,8 @@
 from collections.abc import Callable
 
 from django.conf import settings
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import HttpRequest, HttpResponse, HttpResponsePermanentRedirect, JsonResponse
+from django.middleware.common import CommonMiddleware
 
 from console.pages.errors import error_response
 
@@ -9,6 +10,17 @@ Handler = Callable[[HttpRequest], HttpResponse]
 
 DRAIN_BYTES = 128 * 2**20
 CHUNK_BYTES = 2**20
+OWN_LIMIT = "/agent/v1/"  # A command's output has a limit of its own, whatever the setting says.
+
+
+class _RedirectKeepingMethod(HttpResponsePermanentRedirect):
+    status_code = 308
+
+
+class AppendSlash(CommonMiddleware):
+    """After a 301, a client would repeat `POST /api/v1/tasks` as a GET and think it had worked."""
+
+    response_redirect_class = _RedirectKeepingMethod
 
 
 def refuse_unreadable(get_response: Handler) -> Handler:
@@ -17,7 +29,7 @@ def refuse_unreadable(get_response: Handler) -> Handler:
     def middleware(request: HttpRequest) -> HttpResponse:
         length = str(request.META.get("CONTENT_LENGTH") or "")
         limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
-        if length.isdecimal() and int(length) > limit:
+        if length.isdecimal() and int(length) > limit and not request.path.startswith(OWN_LIMIT):
             _drain(request)
             detail = f"The request body is {int(length)} bytes; the limit is {limit} bytes."
             return error_response(request, 413, "Too large", detail)

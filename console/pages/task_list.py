@@ -60,7 +60,7 @@ def first_run(request: HttpRequest) -> HttpResponse:
 
 def _read_query(request: HttpRequest) -> tuple[dict[str, str], list[str]]:
     """The filters that make sense, and a sentence on each that does not."""
-    given = {key: text for key, text in request.GET.items() if text.strip()}
+    given = {key: text for key, text in request.GET.items() if str(text).strip()}
     query = TaskQuery(data=given)
     if query.is_valid():
         return dict(query.validated_data), []

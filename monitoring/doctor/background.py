@@ -3,10 +3,10 @@
 import time
 from typing import Any
 
-from celery import shared_task, signals
+from celery import signals
 from django.core.cache import cache
 
-from tasks.scheduling import QUICK_QUEUE, every
+from tasks.scheduling import every, quick_task
 
 BEAT_KEY = "doctor:beat"
 QUEUE_KEY = "doctor:queue"
@@ -20,7 +20,7 @@ def heartbeat() -> None:
     cache.set(QUEUE_KEY, time.time(), KEPT_SECONDS)
 
 
-@shared_task(queue=QUICK_QUEUE)
+@quick_task
 def answer(key: str) -> None:
     cache.set(key, True, 60)
 

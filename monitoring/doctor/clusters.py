@@ -48,7 +48,6 @@ def _check_contents(prometheus: Prometheus, found: Checkup) -> None:
     found.checks += [
         server.retention(prometheus),
         server.scrape_interval(held),
-        server.series_count(prometheus, len(fleet.gpu_nodes)),
         *exporters.exporter_checks(fleet),
         exporters.dialect_check(held),
         exporters.signals_check(held),
@@ -59,6 +58,8 @@ def _check_contents(prometheus: Prometheus, found: Checkup) -> None:
         for exporter, coverage in fleet.coverage.items()
         if exporter is not Exporter.KUBE and (coverage.reporting or coverage.silent)
     ]
+    # Last, since it is the one that a very large Prometheus may be too slow to answer.
+    found.checks.append(server.series_count(prometheus, len(fleet.gpu_nodes)))
 
 
 def _task_sources(cluster: Cluster) -> list[Check]:

@@ -89,3 +89,10 @@ document.addEventListener("htmx:responseError", ({ detail }) =>
 );
 
 showLocalTimes(document);
+
+// On a phone, menus scroll sideways.
+for (const current of document.querySelectorAll(":is(.tv-tabs, .tv-side) > [aria-current]")) {
+  const menu = current.parentElement;
+  const overhang = current.getBoundingClientRect().right - menu.getBoundingClientRect().right;
+  if (overhang > 0) menu.scrollLeft = overhang + menu.clientWidth / 3;
+}

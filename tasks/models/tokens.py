@@ -1,6 +1,6 @@
 import hashlib
 import secrets
-from typing import Any, Self
+from typing import Any
 
 from django.conf import settings
 from django.db import models
@@ -46,13 +46,13 @@ class Token(models.Model):
         return self.expires_at is not None and self.expires_at <= timezone.now()
 
     @classmethod
-    def issue(cls, **fields: Any) -> tuple[Self, str]:
+    def issue(cls, **fields: Any) -> tuple["Token", str]:
         """Create a token and return it with its secret, which cannot be read again."""
         secret = f"tv_{secrets.token_urlsafe(32)}"
-        return cls._default_manager.create(digest=_digest(secret), **fields), secret
+        return cls.objects.create(digest=_digest(secret), **fields), secret
 
     @classmethod
-    def find(cls, secret: str) -> Self | None:
+    def find(cls, secret: str) -> "Token | None":
         """Return the token with this secret, unless it has expired or was revoked."""
-        valid = cls._default_manager.filter(revoked_at=None).exclude(expires_at__lte=timezone.now())
+        valid = cls.objects.filter(revoked_at=None).exclude(expires_at__lte=timezone.now())
         return valid.select_related("user").filter(digest=_digest(secret)).first()

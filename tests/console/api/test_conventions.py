@@ -63,6 +63,12 @@ def test_an_unreadable_body_gets_400(root, body):
     assert (reply.status_code, Task.objects.count()) == (400, 0)
 
 
+def test_a_post_without_the_final_slash_is_redirected_as_a_post(root):
+    reply = api_of(root).post(TASKS.rstrip("/"), {"name": "otter"})
+
+    assert (reply.status_code, reply["Location"]) == (308, TASKS)
+
+
 def test_odd_addresses_get_json_errors(root):
     client = api_of(root)
 

@@ -1,0 +1,149 @@
+import os
+import re
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import TimeoutError as BrowserTimeout
+from playwright.sync_api import expect
+
+from tasks.models import Task
+from tests.console.pages import routes
+from tests.console.pages.furnished import NAME, furnish
+from tests.rigs.browser import NARROW, WIDE, screenshots, sign_in
+from tests.rigs.people import person, signed_in
+
+BUSY = '[aria-busy="true"]:not([data-lazy]), [hx-trigger="load"]'
+AXE = Axe().axe_script
+RUN_AXE = """async (rules) => {
+  const found = await axe.run({resultTypes: ["violations"], preload: false, ...rules});
+  return found.violations
+    .filter(({impact}) => impact === "serious" || impact === "critical")
+    .map(({id, nodes}) => `${id}: ${nodes[0].target} (${nodes.length} in all)`);
+}"""
+COLOURS = {"runOnly": ["color-contrast", "link-in-text-block"]}
+FITS = "() => document.documentElement.scrollWidth <= innerWidth"
+
+
+@pytest.fixture
+def console(history, live_server, settings):
+    settings.PUBLIC_URL = live_server.url
+    return furnish(*history)
+
+
+def problems_of(page, url):
+    """What axe finds in light and in dark, and whether the page fits a phone."""
+    page.set_viewport_size(WIDE)
+    page.goto(url)
+    expect(page.locator(BUSY)).to_have_count(0, timeout=120_000)
+    if "/api/docs/" in url:
+        page.locator(".opblock").first.wait_for()
+    page.add_style_tag(content="* { transition: none !important }")
+    page.evaluate(AXE)
+    found = page.evaluate(RUN_AXE, {})
+    page.evaluate("document.documentElement.dataset.bsTheme = 'dark'")
+    found += [f"dark: {each}" for each in page.evaluate(RUN_AXE, COLOURS)]
+    page.set_viewport_size(NARROW)
+    try:
+        page.wait_for_function(FITS, timeout=20_000)
+    except BrowserTimeout:
+        found.append("It is wider than a phone.")
+    return found
+
+
+def whole_pages(console):
+    """The routes that answer an admin with a page, and other views of some of them."""
+    admin = signed_in(console.admin)
+    for path in routes.paths(routes.PEOPLE + routes.TEAM + routes.ADMINS, console.ids):
+        if not path.startswith("/api/v1/") and b'<main class="tv-' in admin.get(path).getvalue():
+            yield path
+    tab = f"{console.task.get_absolute_url()}monitoring/"
+    yield from (
+        f"{tab}?perspective=pod&category=anomalies",
+        f"{tab}?perspective=custom",
+        "/nothing/",
+    )
+
+
+def test_every_page_passes_axe_and_fits_a_phone(page, live_server, console):
+    page.allow_error("/nothing/|/sign-in/link/")
+    found = {
+        path: problems_of(page, live_server.url + path) for path in ("/sign-in/", "/sign-in/link/")
+    }
+    sign_in(page, live_server.url, console.admin)
+
+    for path in whole_pages(console):
+        if re.search(os.environ.get("ONLY_PAGES", ""), path):
+            found[path] = problems_of(page, live_server.url + path)
+            print(path, found[path], flush=True)
+
+    assert {path: each for path, each in found.items() if each} == {}
+
+
+def test_the_list_filters_as_one_types_and_the_address_keeps_it(page, live_server, console):
+    sign_in(page, live_server.url, console.member)
+    page.goto(live_server.url)
+    rows = page.locator("#task-rows tbody tr")
+    expect(rows).to_have_count(2)
+
+    page.keyboard.press("/")
+    page.keyboard.type("task-2")
+
+    expect(rows).to_have_count(1)
+    expect(page.get_by_role("link", name="All 1")).to_be_visible()
+    page.reload()
+    expect(page.get_by_label("Search tasks")).to_have_value("task-2")
+    page.get_by_label("Health").select_option("abnormal")
+    page.get_by_role("link", name="Clear the filters").click()
+    page.get_by_role("link", name=NAME, exact=True).click()
+    expect(page.get_by_label("Summary")).to_contain_text("GPU-hours held")
+
+
+def test_a_new_admin_goes_from_an_empty_console_to_a_charted_task(page, live_server, history):
+    spec, prometheus_url = history
+    sign_in(page, live_server.url, person("root", admin=True))
+    assert problems_of(page, live_server.url) == []
+    page.set_viewport_size(WIDE)
+    screenshots(page, "first-run")
+
+    page.get_by_role("link", name="Add a cluster").click()
+    page.get_by_label("Prometheus URL").fill(prometheus_url)
+    page.get_by_role("button", name="Save & test").click()
+    expect(page.get_by_text("recent series of 24 GPUs")).to_be_visible()
+
+    page.get_by_role("link", name="Tasks", exact=True).click()
+    page.get_by_role("link", name="Register a task").click()
+    page.locator("[name=name]").fill("otter")
+    page.locator("[name=started_at]").fill("now-20m")
+    page.get_by_role("button", name="Add pod").click()
+    for number, row in enumerate(page.get_by_role("group", name="Pod").all()):
+        row.get_by_label("Name").fill(f"worker-{number}")
+        row.get_by_label("Node").fill(spec.node_name(number))
+        row.get_by_label("GPUs").fill("0, 1")
+    page.get_by_role("button", name="Register").click()
+
+    expect(page.get_by_text("4 GPUs on 2 nodes")).to_be_visible()
+    expect(page.locator('[data-panel="gpu-utilization"][data-drawn]')).to_be_visible()
+    page.get_by_role("link", name="Edit").click()
+    page.get_by_role("button", name="Remove this pod").last.click()
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_text("2 GPUs on 1 node")).to_be_visible()
+
+    page.get_by_role("link", name="Edit").click()
+    page.once("dialog", lambda dialog: dialog.dismiss())
+    page.get_by_role("button", name="Delete task").click()
+    assert Task.objects.exists()
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Delete task").click()
+    expect(page.get_by_text("otter is deleted.")).to_be_visible()
+
+
+def test_the_theme_follows_the_system_until_it_is_switched(page, live_server):
+    sign_in(page, live_server.url, person("user-17"))
+    page.emulate_media(color_scheme="dark")
+    page.goto(live_server.url)
+    expect(page.locator("html")).to_have_attribute("data-bs-theme", "dark")
+
+    page.get_by_role("button", name="Switch between light and dark").click()
+    page.reload()
+
+    expect(page.locator("html")).to_have_attribute("data-bs-theme", "light")
