@@ -1,0 +1,1 @@
+"""Why is this run slower than that one? Two tasks, aligned at their starts."""

@@ -1,3 +1,10 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from monitoring.compare import views
+from monitoring.compare.api import TaskComparison
+
+urlpatterns = [
+    path("tasks/<int:pk>/compare/", views.page, name="task-compare"),
+    path("tasks/<int:pk>/compare/table/", views.table, name="task-compare-table"),
+    path("api/v1/tasks/<int:pk>/compare/", TaskComparison.as_view(), name="task-comparison"),
+]

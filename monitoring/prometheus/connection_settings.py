@@ -103,8 +103,8 @@ def settle(before: Cluster, url: str, given: dict[str, str]) -> dict[str, Any]:
         login = {"username": unquote(parts.username), "password": unquote(parts.password or "")}
         given |= {"auth": Auth.BASIC, **login}
     parts = parts._replace(netloc=parts.netloc.rpartition("@")[2])
-    if "auth" not in given:
-        given |= {"auth": OWNERS[name] for name in OWNERS if given.get(name)}
+    if implied := [way for name, way in OWNERS.items() if given.get(name)]:
+        given.setdefault("auth", implied[0])
     values = {**before.prometheus_options, **before.prometheus_secrets}
     # A stored password or token is never sent to a host that it was not entered for.
     moved = parts[:2] != urlsplit(before.prometheus_url)[:2]

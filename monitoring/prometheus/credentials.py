@@ -72,7 +72,7 @@ def tls_context(ca_certificate: str, certificate: str, key: str) -> ssl.SSLConte
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     if certificate:
-        # OpenSSL reads keys only from files: this one is private, brief, and in memory if it can be.
+        # OpenSSL reads keys only from files: this one is private, brief and mostly in RAM.
         folder = MEMORY_FOLDER if MEMORY_FOLDER.is_dir() else None
         with tempfile.NamedTemporaryFile("w", dir=folder) as file:
             file.write(f"{certificate}\n{key}\n")

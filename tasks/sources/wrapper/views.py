@@ -7,7 +7,7 @@ from rest_framework.views import APIView
 
 from tasks.access import visible_tasks
 from tasks.api.fields import TimeField, named_cluster
-from tasks.api.runs import MAX_ENDPOINTS, EndpointSerializer
+from tasks.api.runs import MAX_ENDPOINTS, EndpointSerializer, PodSerializer
 from tasks.models import Status
 from tasks.sources.wrapper.joining import SILENCE_SECONDS, join
 
@@ -40,6 +40,9 @@ class RunReportSerializer(serializers.Serializer):
     )
     status_reason = serializers.CharField(max_length=500, allow_blank=True, required=False)
     exit_code = serializers.IntegerField(min_value=0, max_value=255, required=False)
+
+    def validate_ip(self, text: str) -> str | None:
+        return PodSerializer().validate_ip(text)
 
 
 class RunReplySerializer(serializers.Serializer):

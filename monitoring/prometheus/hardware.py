@@ -1,0 +1,39 @@
+"""What dcgm-exporter said of some GPUs at one moment: a node's record holds only today's."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from monitoring.catalogue import gpu
+from monitoring.prometheus.fetch import Fetcher
+from monitoring.prometheus.promql import selector
+from monitoring.prometheus.scope import Scope
+from monitoring.series.frame import BASE_STEP, Row, Window
+
+DRIVER_LABELS = ("DCGM_FI_DRIVER_VERSION", "DCGM_FI_SYSTEM_DRIVER_VERSION")
+
+
+class Hardware(NamedTuple):
+    models: frozenset[str] = frozenset()
+    drivers: frozenset[str] = frozenset()
+
+
+def hardware_at(fetcher: Fetcher, scope: Scope, gpus: Collection[Row], moment: float) -> Hardware:
+    site = fetcher.site(Window.covering(moment - BASE_STEP, moment))
+    wanted = {(row.node, row.gpu) for row in gpus}
+    models, drivers = set(), set()
+    for signal in (gpu.POWER, gpu.UTILIZATION):  # MIG instances have no utilization.
+        for source in signal.sources:
+            matchers = site.narrower.matchers(source, signal.per, scope)
+            if not wanted or matchers is None or source.metric not in site.survey.names:
+                continue
+            query, row_of = selector(source.metric, matchers), site.namer.for_signal(signal, source)
+            start = moment - 2 * site.interval_of(signal)
+            found = set()
+            for labels in fetcher.prometheus.raw(query, start, moment).labels:
+                if (key := ((row := row_of(labels)).node, row.gpu)) in wanted:
+                    found.add(key)
+                    folded = {name.lower(): value for name, value in labels.items()}
+                    models.add(folded.get("modelname", ""))
+                    drivers.update(folded.get(name.lower(), "") for name in DRIVER_LABELS)
+            wanted -= found
+    return Hardware(frozenset(models - {""}), frozenset(drivers - {""}))

@@ -1,0 +1,214 @@
+import json
+import os
+import re
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+
+import agent
+from agent.rdma.ethtool import Pauses, interfaces_of
+from agent.rdma.port import Port, Tick, find_ports
+from agent.remote_write.encoding import encode
+from tests.rigs.agent import (
+    STALE,
+    Agent,
+    Namespace,
+    StandIn,
+    add_port,
+    bare_python,
+    decode,
+    pick,
+    set_counter,
+    settings,
+    write_files,
+)
+from tests.rigs.processes import wait_until
+
+START = 4_000_000_020  # Ahead of the clock, so that every read is on time. A multiple of 30.
+TRANSMIT = "trainvitals_rdma_transmit_bytes_total"
+
+
+class Reader:
+    """Reads a port as if a second had passed each time."""
+
+    def __init__(self, folder):
+        self.port = Port(folder, folder.parents[4], {"node": "ash"})
+        self.second = START
+
+    def __call__(self):
+        self.port.read(tick := Tick(self.second))
+        self.second += 1
+        values = {}
+        for key, ((_, value),) in decode(encode(tick.points)).items():
+            labels = dict(key)
+            name = labels["__name__"].removeprefix("trainvitals_rdma_")
+            values[f"stuck {labels['counter']}" if "counter" in labels else name] = value
+        return values
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return add_port(tmp_path, port_xmit_data=1000, port_xmit_packets=7)
+
+
+@pytest.fixture
+def read(folder):
+    reader = Reader(folder)
+    yield reader
+    reader.port.close(Tick(START))
+
+
+def test_words_become_bytes_whatever_the_width_of_the_link(folder, read):
+    (folder / "rate").write_text("200 Gb/sec (2X NDR)\n")
+
+    values = read()
+
+    assert values["transmit_bytes_total"] == 4000
+    assert values["transmit_packets_total"] == 7
+    assert values["rate_bytes_per_second"] == 25e9
+    assert (values["link_up"], values["state_id"], values["physical_state_id"]) == (1, 4, 5)
+
+
+def test_twelve_series_go_each_second_and_the_rest_on_change_and_every_30_s(folder, read):
+    everything = set(read())
+    pauses = dict.fromkeys(["rx_prio3_pause", "rx_prio3_pause_duration"], 0)
+    pauses |= dict.fromkeys(["tx_prio3_pause", "tx_prio3_pause_duration"], 0)
+    read.port.pauses.sources = {"eth0": lambda: pauses}
+    read()
+    each_second = set(read())
+    set_counter(folder / "counters/symbol_error", 3)
+
+    assert len(each_second) == 12
+    assert {n: v for n, v in read().items() if n not in each_second} == {"symbol_errors_total": 3}
+    assert all(set(read()) == each_second for _ in range(26))
+    assert set(read()) >= everything
+
+
+def test_a_counter_at_its_maximum_is_reported_as_stuck_until_it_is_reset(folder, read):
+    set_counter(folder / "counters/link_downed", 255)
+    values = read()
+    assert (values["link_downed_total"], values["stuck link_downed_total"]) == (255, 1)
+
+    set_counter(folder / "counters/link_downed", 0)
+    assert read()["stuck link_downed_total"] == STALE
+
+
+def test_a_stuck_traffic_counter_is_not_sent_as_silence_and_a_wider_one_takes_over(folder, read):
+    read()
+    set_counter(folder / "counters/port_xmit_data", 2**32 - 1)
+    values = read()
+    assert (values["transmit_bytes_total"], values["stuck transmit_bytes_total"]) == (STALE, 1)
+
+    write_files(folder, {"counters_ext/port_xmit_data_64": 2**33})
+    assert read()["transmit_bytes_total"] == 2**35
+
+
+@pytest.mark.parametrize("junk", ["N/A (no PMA)", "-1", "1e999", "\0\1", "9" * 40])
+def test_an_unreadable_counter_is_absent_and_not_zero(folder, read, junk):
+    (folder / "counters/port_xmit_data").write_text(junk)
+
+    values = read()
+
+    assert "transmit_bytes_total" not in values
+    assert values["receive_bytes_total"] == 0
+
+
+def test_a_replaced_file_is_followed(folder, read):
+    time.sleep(0.06)
+    read()
+    (folder / "counters/draft").write_text("2000\n")
+    (folder / "counters/draft").replace(folder / "counters/port_xmit_data")
+
+    assert read()["transmit_bytes_total"] == 8000
+
+
+def test_efa_counts_in_bytes_already(folder, read):
+    shutil.rmtree(folder / "counters")
+    write_files(folder, {"hw_counters/tx_bytes": 1000})
+
+    assert read()["transmit_bytes_total"] == 1000
+
+
+def test_a_late_read_bears_its_own_time(read):
+    before = time.time()
+    read.port.read(tick := Tick(int(before) - 1))
+
+    ((milliseconds, _),) = pick(decode(encode(tick.points)), TRANSMIT)
+
+    assert before - 0.001 <= milliseconds / 1000 <= time.time()
+
+
+def test_pause_time_is_that_of_the_most_paused_priority_and_survives_a_reset():
+    now = {"rx_prio3_pause_duration": 9_000_000, "rx_prio4_pause_duration": 0, "rx_prio3_pause": 9}
+    pauses = Pauses({"eth0": lambda: now})
+    pauses.read()
+    now = {"rx_prio3_pause_duration": 9_200_000, "rx_prio4_pause_duration": 150_000}
+    now["rx_prio3_pause"] = 509
+    expected = {"receive_pause_seconds_total": 0.2, "receive_pause_frames_total": 500}
+
+    assert pauses.read() == expected
+    now = dict.fromkeys(now, 0)
+    assert pauses.read() == expected
+
+
+def test_a_roce_port_finds_its_interfaces(tmp_path, folder):
+    write_files(folder.parents[1], {"device/net/eth0/dev_port": 1, "device/net/eth1/dev_port": 0})
+    assert interfaces_of(folder, tmp_path) == []
+
+    write_files(folder, {"link_layer": "Ethernet\n"})
+    assert interfaces_of(folder, tmp_path) == ["eth1"]
+
+    write_files(folder, {"gid_attrs/ndevs/0": "bond0\n"})
+    write_files(tmp_path, {"class/net/bond0/bonding/slaves": "eth1 eth2\n"})
+    assert interfaces_of(folder, tmp_path) == ["eth1", "eth2"]
+
+
+def test_the_kernel_answers_our_ethtool_calls(tmp_path):
+    # No interface here has pause counters, but a veth's statistics name its peer's index.
+    code = (
+        "import json, re; from agent.rdma.ethtool import Statistics as S; "
+        "print(json.dumps([S('near', re.compile('.*'))(), S('near')(), S('lo')()]))"
+    )
+    with Namespace(tmp_path) as network:
+        made = network.shell("ip link add near type veth peer name far && ip -o link show far")
+        if made.returncode:
+            pytest.skip(f"This kernel makes no veth: {made.stderr}")
+        done = network.shell(f'{bare_python()} -B -c "{code}"', cwd=Path(agent.__file__).parents[1])
+
+    everything, pauses, loopback = json.loads(done.stdout or done.stderr)
+    assert everything["peer_ifindex"] == int(re.match(r"\d+", made.stdout)[0])
+    assert pauses == loopback == {}
+
+
+def test_odd_entries_hide_no_port(tmp_path, folder):
+    write_files(
+        tmp_path / "class/infiniband", {"a_file": "", "no_ports/fw_ver": "", "x/ports/y": ""}
+    )
+
+    assert find_ports(tmp_path) == {str(folder)}
+
+
+@pytest.mark.slow
+def test_a_device_that_hangs_or_leaves_costs_the_others_no_second(tmp_path):
+    hung = add_port(tmp_path / "sys", "mlx5_0") / "counters/port_xmit_data"
+    hung.unlink()
+    os.mkfifo(hung)  # Opening it waits for a writer that never comes.
+    add_port(tmp_path / "sys", "mlx5_1")
+    leaving = add_port(tmp_path / "sys", "mlx5_2").parents[1]
+
+    with StandIn() as server, Agent(tmp_path, settings(server.url)) as running:
+
+        def sent(device):
+            return pick(server.samples(), TRANSMIT, device=device)
+
+        wait_until(lambda: sent("mlx5_2"))
+        shutil.rmtree(leaving)
+        add_port(tmp_path / "sys", "mlx5_3")
+        wait_until(lambda: sent("mlx5_3") and sent("mlx5_2")[-1][1] == STALE)
+
+    seconds = [milliseconds // 1000 for milliseconds, _ in sent("mlx5_1")]
+    assert seconds == list(range(seconds[0], seconds[-1] + 1))
+    assert len(seconds) >= 5
+    assert "mlx5_0/1 is slow to read" in running.log.read_text()
