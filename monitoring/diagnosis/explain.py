@@ -79,7 +79,9 @@ def _accounts_for(cause: Episode, effect: Episode, step: float) -> bool:
 
 
 def _with_effect(cause: Episode, effect: Episode, tell: bool) -> Episode:
-    whole = absorbed(cause, effect)
+    cited = {fact.panel for fact in cause.evidence}
+    news = tuple(fact for fact in effect.evidence if fact.panel not in cited)
+    whole = absorbed(cause, replace(effect, evidence=news))
     seen = whole.span if effect.kind == Kind.HANG else cause.span
     return replace(
         whole,

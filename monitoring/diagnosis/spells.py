@@ -86,7 +86,7 @@ def joined(parts: Iterable[Spell], gap: int = 1) -> list[Spell]:
         if part.first > reach + gap:
             groups.append([])
         groups[-1].append(part)
-        reach = max(reach, part.last)
+        reach = np.inf if part.open else max(reach, part.last)
     return [
         Spell(
             group[0].first,

@@ -55,6 +55,9 @@ def _episode(run: Run, spell: Spell, idle: Mask) -> Episode:
     evidence = [
         Evidence("Utilization was 0%.", "gpu-utilization", "" if whole else suspects[0].node)
     ]
+    if idle_count.mean() < len(rows) * 0.9:
+        text = f"They took turns: on average {idle_count.mean():.1f} were idle at a time."
+        evidence.append(Evidence(text))
     if (memory := arrays.typical(gpus.memory_bytes[rows, spell.columns])) >= LOADED_BYTES:
         text = f"A process still held {memory / 2**30:.0f} GiB of GPU memory."
         evidence.append(Evidence(text, "gpu-memory-used"))

@@ -53,7 +53,9 @@ def _episode(
     node, celsius = suspects[0].node, arrays.typical(gpus.celsius[worst, when])
     peak = float(arrays.highest(gpus.celsius[worst, when]))
     others = arrays.typical(np.delete(gpus.celsius[:, when], rows, 0))
-    text = f"It ran at {celsius:.0f} °C and reached {peak:.0f} °C"
+    text = f"It ran at {celsius:.0f} °C" + (
+        f" and reached {peak:.0f}" if peak >= celsius + 1 else ""
+    )
     text += "." if np.isnan(others) else f"; the other GPUs ran at {others:.0f} °C."
     evidence = [Evidence(text, "gpu-temperature", node)]
     hertz, full = arrays.typical(gpus.hertz[worst, when]), full_speed[gpus.models[worst]]

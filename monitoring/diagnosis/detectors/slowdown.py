@@ -108,5 +108,7 @@ def _changes(run: Run, span: Span) -> list[Evidence]:
         was = arrays.typical(line[max(onset - width, 0) : onset])
         now = arrays.typical(line[onset : onset + width])
         if abs(now - was) > (NOTABLE_POINTS if in_points else max(was * NOTABLE_SHARE, 1)):
-            changes.append(Evidence(f"{title} went from {show(was)} to {show(now)}.", panel))
+            changes.append(
+                Evidence(f"{title} went from {show(was)} to {show(now)} on average.", panel)
+            )
     return changes

@@ -66,27 +66,37 @@ def key_charts(task: Task, findings: Sequence[Finding]) -> list[Chart]:
     ]
 
 
+def _band(times: list[str], lows: Any, highs: Any) -> dict[str, Any]:
+    """An outline for each unbroken stretch: Plotly would fill across a gap."""
+    known = np.flatnonzero(~np.isnan(np.asarray(lows, dtype=float)))
+    x: list[str | None] = []
+    y: list[float | None] = []
+    for stretch in np.split(known, np.flatnonzero(np.diff(known) > 1) + 1):
+        x += [*(times[at] for at in (*stretch, *stretch[::-1])), None]
+        y += [
+            *(float(highs[at]) for at in stretch),
+            *(float(lows[at]) for at in stretch[::-1]),
+            None,
+        ]
+    look = {"fill": "toself", "fillcolor": "rgba(29,95,214,.14)", "mode": "none"}
+    return {"x": x, "y": y, "showlegend": False, "hoverinfo": "skip", **look}
+
+
 def _figure(timestamps: Any, panel: dict[str, Any], findings: Sequence[Finding]) -> str:
     import plotly.io  # Slow to import, and only reports need it.
 
     times = np.datetime_as_string(np.asarray(timestamps, "datetime64[s]")).tolist()
 
-    def line(
-        series: dict[str, Any], colour: str, width: float = 1.5, **more: Any
-    ) -> dict[str, Any]:
+    def line(series: dict[str, Any], colour: str) -> dict[str, Any]:
         values = np.asarray(series["values"], dtype=float).tolist()
         # Plotly reads a little HTML in names.
-        name, look = html.escape(series["name"][:60]), {"color": colour, "width": width}
-        return {"x": times, "y": values, "name": name, "mode": "lines", "line": look, **more}
+        name, look = html.escape(series["name"][:60]), {"color": colour, "width": 1.5}
+        return {"x": times, "y": values, "name": name, "mode": "lines", "line": look}
 
     named = {series["name"]: series for series in panel["series"]}
     lines, data = panel["series"], []
     if {"mean", "min", "max"} <= named.keys():
-        band = {"fill": "tonexty", "fillcolor": "rgba(29,95,214,.14)"}
-        data += [
-            line(named["min"], LINE_COLOURS[0], 0, showlegend=False),
-            line(named["max"], LINE_COLOURS[0], 0, showlegend=False, **band),
-        ]
+        data.append(_band(times, named["min"]["values"], named["max"]["values"]))
         lines = [named["mean"], *panel["outliers"]]
     data += [line(*pair) for pair in zip(lines[:MOST_LINES], LINE_COLOURS, strict=False)]
     shade = {
@@ -104,11 +114,17 @@ def _figure(timestamps: Any, panel: dict[str, Any], findings: Sequence[Finding])
         "hovermode": "x unified",
         "showlegend": True,
         "legend": {"orientation": "h", "y": -0.25},
-        "xaxis": {"type": "date", "range": [times[0], times[-1]], "gridcolor": "#eef1f5"},
+        "xaxis": {
+            "type": "date",
+            "ticklabelstandoff": 6,
+            "range": [times[0], times[-1]],
+            "gridcolor": "#eef1f5",
+        },
         "yaxis": {
             "ticksuffix": SUFFIXES.get(panel["unit"], ""),
             "exponentformat": "SI",
             "rangemode": "tozero",
+            "ticklabelstandoff": 4,
             "gridcolor": "#eef1f5",
         },
         "shapes": [

@@ -85,7 +85,7 @@ def test_people_hear_of_their_own_tasks_by_severity_and_of_failures(
     for name in ("user-17", "user-23"):
         wish = {"email": f"{name}@example.org", "least_severity": "critical", "failures": "on"}
         signed_in(person(name, "vision")).post("/settings/notifications/", wish)
-    look(Story().set(gpus=0, utilization=0, watts=72).set(20, gpus=slice(1, 8), **WAITING), 15, 30)
+    look(Story().set(20, **WAITING).set(gpus=0, **{**WAITING, "utilization": 0}), 15, 30)
     with django_capture_on_commit_callbacks(execute=True):
         report(task.cluster, TaskReport(status="failed", ended_at=timezone.now()), task=task)
         old = {"started_at": task.started_at, "ended_at": task.started_at + timedelta(hours=1)}
