@@ -21,6 +21,8 @@ SECRET_NAME = re.compile(
 )
 
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
+_ADDRESS_KEY = re.compile(r"(?i)user(name)?|url|\w+_file")
+_SHORTEST_MASKED_PART = 4
 _PLAIN_WORD = re.compile(r"[\w.:@=+,-]+", re.ASCII)
 _BOOLEANS = {
     **dict.fromkeys(("1", "true", "yes", "on"), True),
@@ -159,8 +161,12 @@ def _spellings(secret: str) -> set[str]:
 def secrets_of(parameter: Parameter, value: Value) -> set[str]:
     found = embedded_secrets(value.text)
     if parameter.secret and parameter.type != "boolean":
-        leaves = [leaf for _, leaf in _leaves_of(value.text)]
-        found |= {value.text, *([] if found else leaves)}
+        found.add(value.text)
+        for key, leaf in _leaves_of(value.text):
+            # An error is of little use if it cannot say where, and as whom, it happened.
+            hidden = leaf.partition("?")[2] if _ADDRESS_KEY.fullmatch(key) else leaf
+            if len(hidden) >= _SHORTEST_MASKED_PART:
+                found.add(hidden)
     return set().union(*map(_spellings, found))
 
 

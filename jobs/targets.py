@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fnmatch import translate
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from tasks.hostlists import MAX_HOSTS, expand_hosts
 from tasks.models import Cluster, Node, Pod, Task
@@ -60,7 +60,9 @@ def _task_nodes(task_id: int) -> set[int]:
 
 
 def cluster_nodes(cluster: Cluster) -> QuerySet[Node]:
-    return Node.objects.filter(cluster=cluster).select_related("agent__token")
+    """Without those that have left the cluster, unless they still have an agent."""
+    present = ~Q(status="removed") | Q(agent__isnull=False, agent__token__revoked_at=None)
+    return Node.objects.filter(present, cluster=cluster).select_related("agent__token")
 
 
 def select(cluster: Cluster, targets: Mapping[str, Any], among: Node | None = None) -> Selection:

@@ -245,5 +245,6 @@ class CommandClient:
         installed = result.get("details", {}).get("installed_sha256")
         entry.remove()
         self._progress_sent.pop(entry.id, None)
+        self._poll_at = 0  # The command may have changed the settings that we report.
         if installed and self._restart:
             self._restart()

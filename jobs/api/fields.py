@@ -17,6 +17,8 @@ class Strict(serializers.Serializer):
             known = ", ".join(name for name, field in self.fields.items() if not field.read_only)
             problem = [f"There is no such field. The fields are: {known}."]
             raise serializers.ValidationError(dict.fromkeys(unknown, problem))
+        if isinstance(data, Mapping):  # Null stands for a field that was left out.
+            data = {key: value for key, value in data.items() if value is not None}
         return super().to_internal_value(data)
 
 

@@ -22,11 +22,6 @@ class TargetsSerializer(Strict):
     tags = Tags(required=False, allow_empty=False)
     task = serializers.IntegerField(required=False, min_value=1, max_value=2**62)
 
-    def to_internal_value(self, data: Any) -> Any:
-        if isinstance(data, dict):
-            data = {key: value for key, value in data.items() if value is not None}
-        return super().to_internal_value(data)
-
     def validate_task(self, task: int) -> int:
         if not Task.objects.filter(pk=task).exists():
             raise serializers.ValidationError("There is no such task.")

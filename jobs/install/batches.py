@@ -16,7 +16,7 @@ from agent.commands.output import mask
 from agent.connections import is_loopback
 from jobs import audit, enrollment
 from jobs.distribution import install_script
-from jobs.install.session import CONNECT_SECONDS, RUN_SECONDS, Login
+from jobs.install.session import CONNECT_SECONDS, RUN_SECONDS, Login, Run
 from jobs.models import Agent, Installation
 from jobs.models.agents import agent_of
 from tasks.encryption import EncryptedJSONField
@@ -93,9 +93,7 @@ def start_batch(
     sending: dict[str, Any] = {"expires": QUEUE_SECONDS, "argsrepr": "(hidden)"}
     for start in range(0, len(rows), SESSIONS_AT_ONCE):
         ids = [row.pk for row in rows[start : start + SESSIONS_AT_ONCE]]
-        queued = install_agents.apply_async(
-            (ids, sealed, asdict(options)), **sending
-        )
+        queued = install_agents.apply_async((ids, sealed, asdict(options)), **sending)
         if queued is None:
             waiting = Installation.objects.filter(pk__in=[row.pk for row in rows[start:]])
             waiting.update(status=Status.FAILED, message="Not tried: Redis does not answer.")
@@ -122,7 +120,7 @@ def install(ids: list[int], sealed: str, options: Options) -> None:
         text = f"export TRAINVITALS_ENROLLMENT_TOKEN={secret}\n{script}"
         arguments = [*options.arguments(), "--node", row.node.name]
         started.append((row, secret))
-        runs.append((row.host, text, arguments))
+        runs.append(Run(row.node.name, row.host, text, arguments))
     for (row, secret), outcome in zip(started, ssh.run_scripts(login, runs), strict=True):
         installed = outcome.status == Status.SUCCEEDED
         Installation.objects.filter(pk=row.pk).update(

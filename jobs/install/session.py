@@ -16,6 +16,14 @@ class Login:
 
 
 @dataclass(frozen=True)
+class Run:
+    node: str
+    host: str
+    script: str = field(repr=False)  # It holds the node's enrolment token.
+    arguments: list[str]
+
+
+@dataclass(frozen=True)
 class Outcome:
     status: str
     message: str = ""

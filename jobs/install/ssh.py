@@ -3,9 +3,10 @@
 import asyncio
 import shlex
 import warnings
+from collections.abc import Callable
 from typing import Any
 
-from jobs.install.session import CONNECT_SECONDS, RUN_SECONDS, Login, Outcome
+from jobs.install.session import CONNECT_SECONDS, RUN_SECONDS, Login, Outcome, Run
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # It names DSA, which the cryptography package deprecates.
@@ -42,33 +43,38 @@ class _KeyWitness(asyncssh.SSHClient):
         return False
 
 
-def run_scripts(login: Login, runs: list[tuple[str, str, list[str]]]) -> list[Outcome]:
-    """Run each (host, script, arguments) at the same time."""
+def run_scripts(login: Login, runs: list[Run]) -> list[Outcome]:
+    """Run all at the same time."""
     key, hosts = read_key(login), read_hosts(login)
 
     async def run_all() -> list[Outcome]:
-        return await asyncio.gather(*(_run(login, key, hosts, *run) for run in runs))
+        return await asyncio.gather(*(_run(login, key, hosts, run) for run in runs))
 
     return asyncio.run(run_all())
 
 
+def _trusted_keys(hosts: asyncssh.SSHKnownHosts, node: str) -> Callable[..., Any]:
+    """People's known_hosts lists a node by name, though we may dial its address."""
+
+    def match(host: str, address: str, port: int | None) -> tuple[list[Any], ...]:
+        found = zip(*(hosts.match(name, address, port) for name in (host, node)), strict=True)
+        return tuple([*by_host, *by_node] for by_host, by_node in found)
+
+    return match
+
+
 async def _run(
-    login: Login,
-    key: asyncssh.SSHKey,
-    hosts: asyncssh.SSHKnownHosts,
-    host: str,
-    script: str,
-    arguments: list[str],
+    login: Login, key: asyncssh.SSHKey, hosts: asyncssh.SSHKnownHosts, run: Run
 ) -> Outcome:
     """The script goes on standard input, so the token in it is in no process list."""
     witness = _KeyWitness()
     try:
         connection = await asyncssh.connect(
-            host,
+            run.host,
             login.port,
             username=login.user,
             client_keys=[key],
-            known_hosts=hosts,
+            known_hosts=_trusted_keys(hosts, run.node),
             client_factory=lambda: witness,
             preferred_auth="publickey",
             config=None,
@@ -84,13 +90,13 @@ async def _run(
         return Outcome("failed", f"The host does not accept this key for {login.user}.")
     except (asyncssh.Error, OSError, ValueError) as error:
         return Outcome("failed", f"Cannot connect: {str(error) or 'no answer in time'}.")
-    shell = shlex.join(["sh", "-s", "--", *arguments])
+    shell = shlex.join(["sh", "-s", "--", *run.arguments])
     command = f'if [ "$(id -u)" = 0 ]; then exec {shell}; else exec sudo -n {shell}; fi'
     try:
         async with connection, asyncio.timeout(RUN_SECONDS):
             done = await connection.run(
                 f"sh -c {shlex.quote(command)}",
-                input=script,
+                input=run.script,
                 stderr=asyncssh.STDOUT,
                 errors="replace",
             )

@@ -21,6 +21,10 @@ _JITTER = 0.2
 _BUSY_POLLS_PER_SECOND = 100
 # A poll that was sent before the work started may arrive this much later.
 _STALE_POLL = timedelta(seconds=60)
+_POLLED = (
+    *("work_id", "status", "started_at", "job_id", "job__slug", "job__cancelled_at"),
+    *("job__slots", "job__slots_taken", "job__node_count"),
+)
 
 
 class GoneError(Exception):
@@ -28,27 +32,28 @@ class GoneError(Exception):
 
 
 def poll(agent: Agent, message: Poll) -> dict[str, Any]:
-    now, interval = timezone.now(), conf.POLL_SECONDS.value
+    interval = conf.POLL_SECONDS.value
     concerns = Q(status__in=Result.OPEN) | Q(work_id__in=message.holding)
-    rows = Result.objects.filter(concerns, node=agent.node_id).values_list(
-        *("work_id", "status", "started_at", "job_id", "job__cancelled_at"),
-        *("job__slots", "job__slots_taken", "job__node_count"),
-    )
+    rows = Result.objects.filter(concerns, node=agent.node_id).values_list(*_POLLED, named=True)
     offers, cancel, wait = [], [], interval
-    for work_id, status, started_at, job_id, cancelled_at, slots, taken, node_count in rows:
+    settings_underway = set()
+    for row in rows:
         # Sooner while a job concerns the node, but a large job must not flood the console.
-        wait = min(wait, interval / 2, max(1, node_count / _BUSY_POLLS_PER_SECOND))
-        if status == Status.PENDING:
-            if taken < slots:
-                offers.append(work_id.hex)
-        elif work_id.hex in message.holding:
-            if cancelled_at:
-                cancel.append(work_id.hex)
-        elif started_at and now - started_at > _STALE_POLL:
-            lost = Result.objects.filter(work_id=work_id, status=Status.RUNNING)
+        wait = min(wait, interval / 2, max(1, row.job__node_count / _BUSY_POLLS_PER_SECOND))
+        if row.status == Status.PENDING:
+            # "On" and then "off" must reach a node in that order.
+            if row.job__slots_taken < row.job__slots and row.job__slug not in settings_underway:
+                offers.append(row.work_id.hex)
+        elif row.work_id.hex in message.holding:
+            if row.job__cancelled_at:
+                cancel.append(row.work_id.hex)
+        elif timezone.now() - row.started_at > _STALE_POLL:
+            lost = Result.objects.filter(work_id=row.work_id, status=Status.RUNNING)
             why = "The agent took the command, but has since lost its record of it."
             rollout.close(lost, Status.UNKNOWN, why)
-            rollout.advance(job_id)
+            rollout.advance(row.job_id)
+        if row.job__slug in builtins.SETTINGS and row.status in Result.OPEN:
+            settings_underway.add(row.job__slug)
     _note_presence(agent, message.agent.fields(), interval)
     wait *= random.uniform(1 - _JITTER, 1 + _JITTER)
     return {"poll_seconds": round(wait, 3), "offers": offers, "cancel": cancel}

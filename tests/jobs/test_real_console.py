@@ -182,6 +182,7 @@ def test_the_test_write_names_the_fault_and_leaves_the_settings_alone(jobs, agen
     assert result["status"] == "failed"
     assert "wrong user name, password" in first
     assert "receiver is disabled" in second
+    assert deaf.url in second
     assert agents["ash"].config_path.read_bytes() == before
 
 
@@ -244,7 +245,9 @@ def test_batch_install_over_ssh_checks_host_keys_and_keeps_no_key(console, jobs)
     def install(**changes):
         body = {"nodes": ["elm"], "user": USER, "port": sshd.port, "commands": "all"}
         body |= {"private_key": private_key, "passphrase": "open sesame"}
-        batch = jobs.post("installations/", body | {"known_hosts": sshd.known_hosts} | changes)
+        batch = jobs.post(
+            "installations/", body | {"known_hosts": sshd.known_hosts("elm")} | changes
+        )
 
         def settled():
             (row,) = jobs.get(f"installations/?batch={batch['batch']}")["results"]
@@ -253,9 +256,13 @@ def test_batch_install_over_ssh_checks_host_keys_and_keeps_no_key(console, jobs)
         return wait_until(settled, "the installation", every=0.3)
 
     with Sshd(public_key) as sshd:
-        impostor = install(known_hosts=sshd.known_hosts.replace(sshd.host_key, key_pair()[1]))
+        impostor = install(
+            known_hosts=sshd.known_hosts("elm").replace(sshd.host_key, key_pair()[1])
+        )
+        unlisted = install(known_hosts=sshd.known_hosts("oak"))
         stranger = install(private_key=key_pair()[0], passphrase="")
         assert "host key is not among" in impostor["message"]
+        assert "host key is not among" in unlisted["message"]
         assert "SHA256:" in impostor["message"]
         assert "does not accept this key" in stranger["message"]
         assert not sshd.root.exists()

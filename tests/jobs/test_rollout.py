@@ -179,6 +179,18 @@ def test_a_retry_takes_the_nodes_that_certainly_did_not_succeed_and_only_once(jo
     assert str(again["id"]) in jobs.post(f"jobs/{job['id']}/retry/", expect=400)["status"][0]
 
 
+def test_two_changes_of_one_setting_reach_a_node_in_order(jobs, ash):
+    for enable in (True, False):
+        jobs.start("second-level-monitoring", parameters={"enable": enable})
+
+    assert len(ash.poll()["offers"]) == 1
+    assert ash.take()
+    assert (ash.work["parameters"]["enable"], ash.take()) == (True, None)
+    ash.report()
+    assert ash.take()
+    assert ash.work["parameters"]["enable"] is False
+
+
 def test_agents_ask_every_15_s_with_jitter_and_sooner_during_a_job(jobs, ash):
     idle = [ash.poll()["poll_seconds"] for _ in range(20)]
     jobs.start()

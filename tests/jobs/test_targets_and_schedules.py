@@ -14,6 +14,7 @@ from tests.rigs.fleet import enrolled
 @pytest.fixture
 def nodes(cluster):
     Node.objects.create(cluster=Cluster.objects.create(name="other"), name="gpu-01", project="nlp")
+    Node.objects.create(cluster=cluster, name="gpu-20", status="removed")
     first = enrolled(cluster, "gpu-01", "gpu-02", project="nlp", tags={"fabric": "ib"})
     return first + enrolled(cluster, "gpu-10", "login", project="nlp")
 

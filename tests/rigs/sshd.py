@@ -4,12 +4,14 @@ It never runs as root. `sudo` and `systemctl` are stand-ins, and installs go und
 """
 
 import contextlib
+import hmac
 import os
 import pwd
 import shutil
 import signal
 import socket
 import tempfile
+from base64 import b64encode
 from pathlib import Path
 
 from cryptography.hazmat.primitives import serialization as pem
@@ -90,9 +92,11 @@ class Sshd(Server):
             user=user.pw_name if os.geteuid() == 0 else None,
         )
 
-    @property
-    def known_hosts(self):
-        return f"[127.0.0.1]:{self.port} {self.host_key}\n"
+    def known_hosts(self, name):
+        """Its line for a host of this name, hashed as Debian's ssh writes it."""
+        salt = os.urandom(20)
+        digest = hmac.digest(salt, f"[{name}]:{self.port}".encode(), "sha1")
+        return f"|1|{b64encode(salt).decode()}|{b64encode(digest).decode()} {self.host_key}\r\n"
 
     def _answers(self):
         with socket.socket() as probe:
