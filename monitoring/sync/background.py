@@ -22,7 +22,7 @@ def sync_clusters() -> None:
     """Send one function for each source of each cluster, so that a dead one delays no other."""
     for cluster in Cluster.objects.all():
         for source in polled_sources(cluster):
-            sync_one.apply_async([source.pk], expires=4 * SYNC_SECONDS)
+            sync_one.apply_async((source.pk,), expires=4 * SYNC_SECONDS)
 
 
 @shared_task

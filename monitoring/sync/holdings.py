@@ -11,6 +11,8 @@ from monitoring.prometheus.dialect import HOST_LABELS, WorkloadReader
 from monitoring.prometheus.presence import Presence, Stretch, joined
 from monitoring.prometheus.samples import Labels
 from monitoring.series.nodes import Origin, origin_of
+from tasks.models import Task
+from tasks.reporting.claims import fitted
 from tasks.sources.workloads import is_daemon
 
 # An exporter that is silent for no longer than this is taken to have missed nothing.
@@ -59,7 +61,7 @@ def card_key(labels: Labels, node_label: str = "") -> tuple[Origin, str, str]:
 
 def owner_of(labels: Labels, workloads: WorkloadReader) -> Owner | None:
     if job := labels.get("hpc_job", "").strip():
-        return Owner(slurm_job_id=job)
+        return Owner(slurm_job_id=fitted(Task, "slurm_job_id", job))
     if not (found := workloads.pod_label_of(labels)):
         return None
     pod = labels[found[0]]

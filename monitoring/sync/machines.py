@@ -5,13 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from monitoring.prometheus.discovery import Queries
+from monitoring.prometheus.hardware import DRIVER_LABELS
 from monitoring.series.nodes import NodeDirectory, Origin, host_of, is_address
 from monitoring.sync.holdings import Card, Holding
 from monitoring.sync.kube_state import Life, own
 from tasks.models import Cluster
 from tasks.reporting import NodeReport
 
-DRIVER_LABELS = ("DCGM_FI_DRIVER_VERSION", "DCGM_FI_SYSTEM_DRIVER_VERSION")
 # What dcgm-exporter calls its host when it runs in a container.
 _NO_MACHINE = re.compile(r"|localhost|.*(exporter|dcgm).*|[0-9a-f]{12}|[0-9a-f]{64}")
 

@@ -1,5 +1,7 @@
 """Keeps running tasks current, reading on from where the last sync stopped."""
 
+import hashlib
+import json
 from datetime import timedelta
 
 from django.utils import timezone
@@ -10,7 +12,7 @@ from monitoring.sync.attempts import Attempt, moment
 from monitoring.sync.holdings import SILENCE_SECONDS, Owner
 from monitoring.sync.reading import Reading, Verdict, asking
 from monitoring.sync.unowned import find_unowned
-from tasks.models import ClusterSource, Pod, Source, Task
+from tasks.models import Cluster, ClusterSource, Pod, Source, Task
 from tasks.reporting import Changes, end_missing
 from tasks.sources.errors import SourceError
 from tasks.sources.state import LEASE, load_history_again, update
@@ -63,10 +65,20 @@ def sync(source: ClusterSource, since: timedelta, *, everything: bool = False) -
         "unowned": unowned,
         "warnings": reading.warnings[:10],
     }
+    # Another Prometheus has another past, and so may one that had no GPUs to show until now.
+    before = source.summary
+    summary["origin"] = _origin(source.cluster)
+    summary["had_gpus"] = bool(cards or before.get("had_gpus"))
+    is_new = any(summary[key] != before.get(key) for key in ("origin", "had_gpus"))
     update(source, cursor=moment(max(cursor, start)), summary=summary)
-    if source.history_from is None:
+    if is_new:
         load_history_again(source, moment(now) - since)
     return changes
+
+
+def _origin(cluster: Cluster) -> str:
+    settings = [cluster.prometheus_url, cluster.prometheus_options, cluster.dialect]
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _no_samples() -> SourceError:

@@ -1,6 +1,7 @@
 """Where a cluster's tasks come from, and what admins have decided about them."""
 
 from datetime import timedelta
+from typing import Any
 
 from django.db import models
 from django.utils import timezone
@@ -26,7 +27,7 @@ class ClusterSource(models.Model):
     kind = models.CharField(max_length=20, choices=Source)
     enabled = models.BooleanField(default=True)
     options = models.JSONField(default=dict, blank=True)
-    secrets = EncryptedJSONField(default=dict, blank=True)
+    secrets: Any = EncryptedJSONField(default=dict, blank=True)
     synced_at = models.DateTimeField(null=True, blank=True)
     error = models.TextField(blank=True)
     # What the last sync saw, for the settings page.
@@ -46,7 +47,7 @@ class ClusterSource(models.Model):
         constraints = [models.UniqueConstraint(fields=["cluster", "kind"], name="source_kind")]
 
     def __str__(self) -> str:
-        return f"{self.get_kind_display()} of {self.cluster}"
+        return f"{self.get_kind_display()} of cluster {self.cluster}"
 
     @property
     def is_stale(self) -> bool:

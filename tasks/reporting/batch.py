@@ -79,8 +79,8 @@ class Batch:
         rows = tasks.filter(recent, workload__in={report.name for report in named if report.name})
         found.update(pk for pk, cluster in rows if cluster == self.cluster.pk)
         pods = Pod.objects.filter(recent, name__in={p.name for r in named for p in r.pods})
-        rows = pods.order_by().values_list("task_id", "task__cluster_id")
-        return found | {pk for pk, cluster in rows if cluster == self.cluster.pk}
+        holders = pods.order_by().values_list("task_id", "task__cluster_id")
+        return found | {pk for pk, cluster in holders if cluster == self.cluster.pk}
 
     def _load(self, ids: set[int]) -> None:
         attempts: defaultdict[int, dict[str, list[Pod]]] = defaultdict(dict)
@@ -147,7 +147,7 @@ class Batch:
             if run not in new and save_changes(run.task, run.before):
                 changed.add(run)
         Task.objects.bulk_create([run.task for run in new])
-        new_pods = []
+        new_pods: list[Pod] = []
         for run in runs:
             for pod in run.pods:
                 pod.task = run.task

@@ -220,7 +220,7 @@ def _was_deleted(run: DeletedRun, report: TaskReport, now: datetime) -> bool:
     if not alike or overlap(known, (first, last)) < -EXPORTER_LAG_SECONDS:
         return False
     if run.running:
-        run.running = last > now.timestamp()
+        run.running = last > now.timestamp() or any(pod.continues for pod in report.pods)
         run.until = max(run.until, datetime.fromtimestamp(min(last, now.timestamp()), UTC))
         run.save(update_fields=["running", "until"])
     return True
@@ -266,8 +266,18 @@ def end_missing(
         return batch.save()
 
 
-def withdraw(cluster: Cluster, source: str) -> None:
-    """When a source is switched off, let the others end the tasks that it left running."""
+def withdraw(cluster: Cluster, source: str, last_seen: datetime) -> None:
+    """When a source is switched off, leave no task of its running for ever.
+
+    Prometheus takes a scheduler's running pods over. What nothing else can follow is ended.
+    """
+    end_missing(
+        cluster,
+        source,
+        has_task=lambda task: task.status == Status.RUNNING,
+        has_pod=lambda task, pod: source in SCHEDULERS and bool(pod.started_at),
+        last_seen=last_seen.replace(microsecond=0),
+    )
     with transaction.atomic():
         active = cluster.tasks.filter(status__in=ACTIVE).values_list("pk", flat=True)
         batch = Batch(cluster, ids=active)

@@ -8,7 +8,7 @@ from django.utils import timezone
 from msgspec import structs
 
 from tasks.access import Person, visible_teams
-from tasks.models import Node, Pod, Source, Team
+from tasks.models import Node, Pod, Source, Task, Team
 from tasks.reporting.reports import ReportError, TaskReport
 from tasks.reporting.runs import Run
 
@@ -54,7 +54,20 @@ def check_member(member: Person, run: Run, pods_before: Mapping[int, Pod]) -> No
             raise ReportError("pods", f"{pod.name} needs a node, or the task a namespace.")
         if pod.ip and not _in_networks(pod.ip, team.granted_networks if team else ()):
             raise ReportError("pods", f"Address {pod.ip} is in no network granted to your team.")
+        _check_cards(task, pod)
         pod.trusted = False
+
+
+def _check_cards(task: Task, pod: Pod) -> None:
+    """A UUID names a card on whatever node, so it must not be another node's."""
+    cards = {
+        gpu.partition("/")[0].lower() for gpu in pod.gpus if gpu[:4].upper() in ("GPU-", "MIG-")
+    }
+    if pod.gpus and not pod.node_id:
+        raise ReportError("pods", f"{pod.name} lists GPUs, so it needs a node.")
+    others = task.cluster.nodes.exclude(pk=pod.node_id).values_list("gpu_indices", flat=True)
+    if cards and any(uuid.lower() in cards for indices in others for uuid in indices):
+        raise ReportError("pods", f"{pod.name} lists a GPU that is not on its node.")
 
 
 def _shows_more(pod: Pod, before: Pod | None) -> bool:

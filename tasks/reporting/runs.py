@@ -127,16 +127,23 @@ def _explain_waiting(run: Run) -> None:
 
 
 def _settle_attempts(task: Task, attempts: list[Pod], now: datetime) -> None:
+    """Pods take the task's times where they have none, and keep within those a person gave it."""
+    stated = task.started_at if task.origins.get("started_at") in PEOPLE else None
     for pod in attempts:
         if "started_at" not in pod.origins and pod.origins.get("name") in PEOPLE:
             pod.started_at = task.started_at
+        elif stated and pod.started_at and pod.origins.get("started_at") not in PEOPLE:
+            pod.started_at = max(pod.started_at, stated)
     attempts.sort(key=lambda pod: pod_span(pod, now))
     for number, pod in enumerate(attempts, start=1):
         pod.attempt = number
-        if _own_end(pod):
+        end = _own_end(pod)
+        if not end:
+            end = (attempts[number].started_at if number < len(attempts) else None) or task.ended_at
+        elif pod.origins["ended_at"] in PEOPLE:
             continue
-        following = attempts[number].started_at if number < len(attempts) else None
-        end = following or task.ended_at
+        elif task.ended_at and task.origins.get("ended_at") in PEOPLE:
+            end = min(end, task.ended_at)
         pod.ended_at = max(end, pod.started_at) if end and pod.started_at else end
 
 

@@ -154,7 +154,8 @@ def _check_nodes_exist(batch: Batch, report: TaskReport) -> None:
 
 def _check_times(run: Run) -> None:
     task = run.task
-    if task.started_at and task.ended_at and task.ended_at < task.started_at:
+    backwards = task.started_at and task.ended_at and task.ended_at < task.started_at
+    if backwards and "ended_at" in task.origins:
         raise ReportError("ended_at", "Must not be before started_at.")
     for attempts in run.attempts.values():
         for pod in attempts:
@@ -164,6 +165,8 @@ def _check_times(run: Run) -> None:
             end = pod.ended_at if pod.origins.get("ended_at") in PEOPLE else None
             if end and following.started_at and following.started_at < end and not pod.heard_at:
                 raise ReportError("pods", f"{pod.name}: two attempts overlap in time.")
+    if backwards:
+        raise ReportError("started_at", "Must not be after the task's end.")
 
 
 def delete(task: Task) -> None:

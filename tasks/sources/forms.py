@@ -191,7 +191,7 @@ def _pairs(text: str, example: str) -> Iterator[tuple[int, str, str]]:
             else []
         )
         name, *rest = (cell.strip() for cell in cells or [""])
-        if not name or not rest:
+        if not name or not any(rest):
             raise forms.ValidationError(f"Line {number}: write it as “{example}”.")
         yield number, name, delimiter.join(rest).rstrip(f"{delimiter} ")
 

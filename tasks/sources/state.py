@@ -14,7 +14,7 @@ from tasks.sources import conf
 from tasks.sources.errors import SourceError
 
 # A worker that was killed holds its lease no longer than this.
-LEASE = timedelta(seconds=150)
+LEASE = timedelta(seconds=60)
 
 
 def source_of(cluster: Cluster, kind: str) -> ClusterSource:
@@ -40,7 +40,7 @@ def update(source: ClusterSource, **fields: Any) -> None:
 
 def switch(source: ClusterSource, *, enabled: bool) -> None:
     if source.enabled and not enabled:
-        withdraw(source.cluster, source.kind)
+        withdraw(source.cluster, source.kind, source.synced_at or timezone.now())
     if source.enabled != enabled:
         update(source, enabled=enabled, error="")
 

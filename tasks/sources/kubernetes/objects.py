@@ -188,7 +188,7 @@ def _pod_life(pod: Json, gpus: int, deleted: datetime | None) -> PodReport:
         exits = [state["terminated"] for state in states if "terminated" in state]
         ends = _times(exits, "finishedAt") or _times(conditions.values(), "lastTransitionTime")
         life.ended_at = max(ends, default=life.started_at or None)
-        culprit = next((each for each in exits if each.get("exitCode")), {})
+        culprit: Json = next((each for each in exits if each.get("exitCode")), {})
         life.status = Status.SUCCEEDED if phase == "Succeeded" else Status.FAILED
         life.exit_code = culprit.get("exitCode", 0 if phase == "Succeeded" else None)
         life.status_reason = (
@@ -226,7 +226,7 @@ def _why_waiting(phase: str, conditions: dict[str, Json], states: list[Json]) ->
 def _job_life(job: Json, deleted: datetime | None) -> PodReport:
     metadata, spec, status = job["metadata"], job.get("spec") or {}, job.get("status") or {}
     holding = [c for c in _conditions(status).values() if c.get("status") == "True"]
-    state = status.get("state") if isinstance(status.get("state"), dict) else {}
+    state: Json = status["state"] if isinstance(status.get("state"), dict) else {}
     # Most kinds tell by conditions; Volcano has a state, and Ray two statuses.
     said = [(c["type"], c) for c in holding] + [(state.get("phase"), state)]
     said += [(status.get(key), status) for key in ("jobStatus", "jobDeploymentStatus")]

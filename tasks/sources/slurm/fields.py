@@ -35,7 +35,8 @@ def tres_gpus(tres: str) -> int:
 
 def gres_gpus(gres: str) -> tuple[int, list[int]]:
     """How many GPUs a GRES string holds, and the indices among them that name whole cards."""
-    total, indices = 0, []
+    total = 0
+    indices: list[int] = []
     for match in _GRES_GPUS.finditer(gres):
         kind, _, detail = (match[2] or "").partition(":")
         listed = expand_numbers(detail, 1024) if kind == "IDX" and text(detail) else []

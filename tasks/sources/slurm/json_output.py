@@ -82,6 +82,8 @@ def _accounted(row: Json) -> Job:
     array, het, times, tres = (row.get(key) or {} for key in ("array", "het", "time", "tres"))
     resources = tres.get("allocated") or tres.get("requested") or ()
     exit_code, signal = _exit(row.get("exit_code"))
+    if _state(row["state"]["current"]) == "FAILED" and not (exit_code or signal):
+        exit_code = None  # 22.05 prints 0 here, whatever it was.
     job = Job(
         id=str(row["job_id"]),
         array_id=fields.array_id(
@@ -115,11 +117,9 @@ def read_nodes(document: Json) -> list[SlurmNode]:
     # sinfo lists alike nodes together, once for each partition.
     nodes: dict[str, SlurmNode] = {}
     for group in document["sinfo"]:
-        names, addresses = group["nodes"]["nodes"], group["nodes"].get("addresses") or ()
-        for position, name in enumerate(names):
+        for name in group["nodes"]["nodes"]:
             row = {
                 "name": name,
-                "address": addresses[position] if len(addresses) == len(names) else "",
                 "state": group["node"]["state"],
                 "reason": group["reason"]["description"],
                 "cpus": group["cpus"]["minimum"],

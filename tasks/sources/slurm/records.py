@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, structs
 
 # Unix seconds, up to the year 2200.
 Time = Annotated[int, Meta(gt=0, lt=7_258_118_400)]
-Count = Annotated[int, Meta(ge=0, lt=2**31)]
+Count = Annotated[int, Meta(ge=0, lt=2**20)]
 Name = Annotated[str, Meta(min_length=1, max_length=253)]
 
 WAITING = ("PENDING", "CONFIGURING", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
@@ -52,7 +52,7 @@ class SlurmNode(Struct, kw_only=True, omit_defaults=True):
     partitions: list[str] = []
     cpus: Count = 0
     memory_bytes: Annotated[int, Meta(ge=0, lt=2**62)] = 0
-    gpus: Count = 0
+    gpus: Annotated[int, Meta(ge=0, le=1024)] = 0
 
 
 class Snapshot(Struct, kw_only=True, omit_defaults=True):

@@ -331,3 +331,17 @@ def test_a_cluster_that_cannot_be_read_says_why(db):
         sync_if_free(source_of(cluster, Source.PROMETHEUS))
 
     assert "connection refused" in source_of(cluster, Source.PROMETHEUS).error
+
+
+def test_history_loads_again_from_a_prometheus_that_replaces_the_first(site):
+    site.held("otter-worker-0", "ash", 0, 0, 600)
+    site.cluster.dialect = {"matchers": {"site": "empty"}}
+    site.cluster.save()
+    site.sync()
+    site.cluster.dialect = {"matchers": site.label}
+    site.cluster.save()
+
+    site.tick(3 * HOUR + 15)
+    list(history.load(site.source))
+
+    assert [name for name, *_ in site.found()] == ["otter"]

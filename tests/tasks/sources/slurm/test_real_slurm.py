@@ -1,5 +1,6 @@
 """Against a real Slurm, old and new, through the reporter and the console's API."""
 
+import getpass
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -58,6 +59,8 @@ def accounted_times(slurm, job):
 
 def test_a_job_waits_runs_is_requeued_and_fails(slurm, reporter):
     name = 'odd | "name" JobState=FAILED'
+    slurm.run("sacctmgr", "-i", "add", "account", "nlp")
+    slurm.run("sacctmgr", "-i", "add", "user", getpass.getuser(), "account=nlp")
     first = slurm.submit("--gres=gpu:1", "-wn1")
     slurm.wait_for(first, "RUNNING")
     job = slurm.submit(
@@ -176,9 +179,9 @@ def test_gpus_seen_while_the_console_was_down_are_not_lost(slurm, reporter, live
     assert task_when(reporter, other, status="succeeded").pods.get().gpus == ["minor:0"]
 
 
+# Newer clients retry for a minute before they say so.
+@pytest.mark.parametrize("slurm", VERSIONS[:1], indirect=True)
 def test_a_controller_that_is_down_ends_no_task_and_shows_as_stale(slurm, reporter):
-    if slurm.version != VERSIONS[0]:
-        pytest.skip("Newer clients retry for a minute before they say so.")
     job = slurm.submit("--gres=gpu:1")
     task = task_when(reporter, job, status="running")
     slurm.controller.stop()
