@@ -40,7 +40,7 @@ def showcase(
 
     A later `until` only adds tasks, so a restarted demo has the same past.
     """
-    per_node = 8 if gpus >= 64 else 4 if gpus >= 32 else 2 if gpus >= 8 else 1
+    per_node = 8 if gpus >= 128 else 4 if gpus >= 32 else 2 if gpus >= 8 else 1
     plan = _Plan(
         Cluster(gpus, gpus_per_node=per_node, ports_per_node=per_node), opened, until, seed
     )
@@ -223,7 +223,7 @@ class _Plan:
             team, name = rng.choice(names)
             number = int(start - self.ago(360)) // MINUTE * 10 + gpu
             more: dict[str, Any] = {"end": end, "node": node, "gpu": gpu}
-            more["outcome"] = rng.choices(("succeeded", "cancelled", "failed"), (8, 1, 1))[0]
+            more["outcome"] = rng.choices(("succeeded", "cancelled", "failed"), (16, 2, 1))[0]
             if partition:
                 more |= {"partition": partition, "slurm_job_id": 5000 + number}
                 more["submitted"] = start - rng.uniform(10, 600)

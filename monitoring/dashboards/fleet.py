@@ -266,8 +266,8 @@ class Fleet:
             "gpus_unmeasured": if_reporting((~self.reporting & ~self.faulty).sum(axis=0)),
             "gpus_measured": measured.sum(axis=0),
             "cluster_utilization": mean_where(self.utilization, measured, axis=0),
-            "allocated_measured": (measured & self.allocated).sum(axis=0),
-            "gpu_utilization": mean_where(self.utilization, measured & self.allocated, axis=0),
+            "held_measured": self.held.known.sum(axis=0),
+            "gpu_utilization": mean_where(self.held.values, self.held.known, axis=0),
         }
 
 

@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from django.db import IntegrityError, transaction
+from django.db.models import Max
 
 from monitoring import cache
 from monitoring.dashboards import conf
 from monitoring.dashboards.fleet import Fleet
 from monitoring.dashboards.models import ClusterHour
-from monitoring.dashboards.readings import alive, pods_during, read
+from monitoring.dashboards.readings import alive, moment, pods_during, read
 from monitoring.dashboards.snapshot import SHORTEST_WINDOW_SECONDS
 from monitoring.dashboards.spans import running_at
 from monitoring.events.scan import scan
@@ -22,7 +23,7 @@ from monitoring.models import Sweep
 from monitoring.prometheus.client import PrometheusError, cluster_key
 from monitoring.series.cluster_reader import ClusterReader
 from monitoring.series.frame import BASE_STEP, Frame, Matrix, Row, Window, coarsen
-from tasks.models import Cluster
+from tasks.models import Cluster, Pod
 
 HOUR = 3600
 COLUMNS = HOUR // BASE_STEP
@@ -38,12 +39,12 @@ MEASURES = (
     "gpus_unmeasured",
     "gpus_measured",
     "cluster_utilization",
-    "allocated_measured",
+    "held_measured",
     "gpu_utilization",
 )
 FROM_PLACEMENTS = 3  # So many need no Prometheus.
 # A mean weighs by the GPUs behind it.
-WEIGHTS = {"cluster_utilization": "gpus_measured", "gpu_utilization": "allocated_measured"}
+WEIGHTS = {"cluster_utilization": "gpus_measured", "gpu_utilization": "held_measured"}
 SETTLE_SECONDS = 120
 # A page leaves the newest columns to the background worker, unless they are older than this.
 STALE_SECONDS = 90
@@ -74,17 +75,20 @@ def history(cluster: Cluster, window: Window) -> History:
     now, source = time.time(), cluster_key(cluster)
     hours = _hours(window.opens, min(window.last, now))
     stored = ClusterHour.objects.filter(cluster=cluster, opens__gt=window.opens - HOUR)
-    fields = ("opens", "counts", "settled_until", "source")
+    fields = ("opens", "counts", "settled_until", "source", "newest_pod")
     found = {
         opens: rest for opens, *rest in stored.filter(opens__lt=window.last).values_list(*fields)
     }
+    marks = {opens: row[-1] for opens, row in found.items()}
+    overtaken = _overtaken(cluster, marks, now - SETTLE_SECONDS - STALE_SECONDS)
     fine = Window.after(hours[-1], hours[0] + HOUR) if hours else window.at_step(BASE_STEP)
     values = np.full((len(MEASURES), fine.count), np.nan, np.float32)
     deadline, loading, problem = time.monotonic() + PAGE_BUDGET_SECONDS, False, ""
     for opens in hours:
-        data, settled_until, made_from = found.get(opens, (b"", 0, ""))
+        data, settled_until, made_from, _ = found.get(opens, (b"", 0, "", 0))
         wanted_until = min(opens + HOUR, now - SETTLE_SECONDS - STALE_SECONDS)
-        if (made_from != source or settled_until < wanted_until) and not problem:
+        is_stale = made_from != source or settled_until < wanted_until or opens in overtaken
+        if is_stale and not problem:
             try:
                 fresh = _roll_up_once(cluster, opens) if time.monotonic() < deadline else None
                 data, loading = fresh or data, loading or fresh is None
@@ -101,6 +105,27 @@ def history(cluster: Cluster, window: Window) -> History:
     return History(coarsen(frame, window.step), loading, problem)
 
 
+def _overtaken(cluster: Cluster, marks: dict[int, int], until: float) -> set[int]:
+    """The stored hours that lack a pod reported since, as when a cluster's history is loading."""
+    if not marks:
+        return set()
+    start, end = min(marks), min(max(marks) + HOUR, until)
+    newer = Pod.objects.filter(pk__gt=min(marks.values()), started_at__lt=moment(end))
+    newer = newer.filter(task__cluster=cluster).exclude(ended_at__lte=moment(start)).order_by()
+    return {
+        opens
+        for pk, started, ended in newer.values_list("pk", "started_at", "ended_at")
+        for opens in _hours(
+            max(started.timestamp(), start), min(ended.timestamp(), end) if ended else end
+        )
+        if pk > marks.get(opens, pk)
+    }
+
+
+def _newest_pod() -> int:
+    return Pod.objects.aggregate(pk=Max("pk", default=0))["pk"]
+
+
 def _decoded(data: bytes) -> Matrix:
     return np.frombuffer(data, "<f4").reshape(-1, COLUMNS)[: len(MEASURES)]
 
@@ -114,7 +139,7 @@ def _roll_up_once(cluster: Cluster, opens: int, *, background: bool = False) -> 
 def roll_up(cluster: Cluster, opens: int, *, background: bool = False) -> bytes:
     now = time.time()
     until = min(opens + HOUR, now)
-    fingerprint = fingerprints(cluster, opens, opens + HOUR)[opens]
+    newest_pod, fingerprint = _newest_pod(), fingerprints(cluster, opens, opens + HOUR)[opens]
     window = Window.after(opens - SHORTEST_WINDOW_SECONDS, until)
     reader = ClusterReader(cluster, background=background, now=min(until + SETTLE_SECONDS, now))
     fleet = Fleet(read(cluster, window, reader, until))
@@ -132,11 +157,13 @@ def roll_up(cluster: Cluster, opens: int, *, background: bool = False) -> bytes:
         # Nodes that became known since may have had events.
         nodes = MEASURES.index("gpu_nodes")
         earlier.searched &= np.array_equal(kept[nodes], counts[nodes], equal_nan=True)
+    # With no reading and no task on record, a count of tasks is unknown rather than zero.
+    counts[:, np.isnan(counts[MEASURES.index("gpus_total")]) & (counts[0] == 0)] = np.nan
     # A partial answer is shown, and asked for again.
     settled_until = 0 if reader.prometheus.warnings else int(now - SETTLE_SECONDS)
     hour = earlier or ClusterHour(cluster=cluster, opens=opens)
     hour.counts, hour.settled_until = counts.tobytes(), settled_until
-    hour.fingerprint, hour.source = fingerprint, cluster_key(cluster)
+    hour.fingerprint, hour.newest_pod, hour.source = fingerprint, newest_pod, cluster_key(cluster)
     with suppress(IntegrityError), transaction.atomic():  # Another process got there first.
         hour.save()
     return counts.tobytes()
@@ -169,12 +196,14 @@ def keep_up(cluster: Cluster, budget_seconds: float) -> None:
             opens__gt=now - BACKFILL_SECONDS - HOUR
         ).values_list("opens", "fingerprint", "source", "settled_until")
     }
+    newest_pod = _newest_pod()
     wanted = fingerprints(cluster, now - BACKFILL_SECONDS - HOUR, now + HOUR)
-    for opens in _hours(now - BACKFILL_SECONDS, now):
-        if made.get(opens) != (wanted[opens], source, True):
-            _roll_up_once(cluster, opens, background=True)
-            if time.monotonic() > deadline:
-                return
+    good = [opens for opens, how in made.items() if how == (wanted[opens], source, True)]
+    stored.filter(opens__in=good).update(newest_pod=newest_pod)
+    for opens in sorted({*_hours(now - BACKFILL_SECONDS, now)} - {*good}, reverse=True):
+        _roll_up_once(cluster, opens, background=True)
+        if time.monotonic() > deadline:
+            return
     _search_events(cluster, now, deadline)
 
 

@@ -18,7 +18,7 @@ from django.db.models.functions import Coalesce
 
 from monitoring.dashboards.figures import Record
 from monitoring.dashboards.readings import alive, moment, pods_during
-from monitoring.dashboards.spans import seconds_between
+from monitoring.dashboards.spans import Span, seconds_between
 from monitoring.models import TaskSummary, Usage
 from tasks.models import Task
 
@@ -99,6 +99,10 @@ class Ledger:
             Holding(task, started, ended, len(gpus) or count)
             for task, started, ended, gpus, count in pods.values_list(*fields)
         ]
+
+    @property
+    def worker_spans(self) -> list[Span]:
+        return [(each.started, each.ended) for each in self.holdings if each.gpus != 0]
 
     @property
     def usage(self) -> QuerySet[Usage]:

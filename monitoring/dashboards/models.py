@@ -15,6 +15,8 @@ class ClusterHour(models.Model):
     settled_until = models.BigIntegerField()
     # Changes with the placements in this hour: see `history.fingerprints`.
     fingerprint = models.BigIntegerField(default=0)
+    # The highest pod id that it takes into account.
+    newest_pod = models.BigIntegerField(default=0)
     # Changes with the cluster's Prometheus and dialect.
     source = models.CharField(max_length=40, blank=True)
     # Whether its events were looked for, if it lies before the sweep's beginning.

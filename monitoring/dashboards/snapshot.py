@@ -162,14 +162,10 @@ def summarise(fleet: Fleet, node_ids: dict[str, int], minutes: int) -> Snapshot:
         )
 
     counts = {name: known(values[-1]) for name, values in fleet.counts().items()}
-    # A card counts from when it was allocated, and only if it still is.
-    held = measured & fleet.allocated[:, recent] & fleet.allocated[:, -1:]
     counts |= {
         "gpu_nodes": len(nodes),
         "gpus_total": len(fleet.cards),
         "gpus_unmeasured": int((~fleet.reporting & ~fleet.faulty)[:, -1].sum()),
-        "gpu_utilization": _rounded(mean_where(fleet.utilization[:, recent], held)),
-        "allocated_measured": int(held.any(axis=1).sum()),
     }
     workers = [_worker(fleet, holder, at - minutes * 60) for holder in holders]
     return Snapshot(at, list(nodes.values()), workers, counts, fleet.readings.xid.has_data)

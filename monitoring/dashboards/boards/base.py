@@ -1,5 +1,6 @@
 """What all dashboards share: who is looking, at which cluster and range."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -9,12 +10,21 @@ from typing import Any, ClassVar
 from urllib.parse import urlencode
 
 import numpy as np
-from django.db.models import QuerySet
+from django.db.models import Min, QuerySet
 
 from monitoring.catalogue.types import Panel
-from monitoring.dashboards.figures import Column, Record, Stat, Table, no_data, weighted_mean
+from monitoring.dashboards.figures import (
+    Column,
+    Record,
+    Stat,
+    Table,
+    no_data,
+    notice,
+    weighted_mean,
+)
 from monitoring.dashboards.readings import alive
 from monitoring.dashboards.snapshot import PRESENT_SECONDS, Snapshot, Worker, snapshot
+from monitoring.dashboards.spans import Span, mean_running
 from monitoring.panels.render import Renderer
 from monitoring.panels.request import TimeRange
 from monitoring.prometheus.client import PrometheusError
@@ -82,15 +92,34 @@ class Dashboard:
     def window(self) -> Window:
         return self.question.window
 
-    @property
-    def edges(self) -> Matrix:
-        """Where the charts' columns begin and end, none in the future."""
-        return np.minimum(np.append(self.window.opens, self.window.times), self.question.now)
+    @cached_property
+    def _first_task_start(self) -> float:
+        first = self.cluster.tasks.aggregate(at=Min("started_at"))["at"]
+        return first.timestamp() if first else math.inf
+
+    def mean_running(self, spans: Iterable[Span], weights: Sequence[float] = ()) -> Matrix:
+        """For each column of the charts. Before any task is on record it is unknown, not zero."""
+        edges = np.minimum(np.append(self.window.opens, self.window.times), self.question.now)
+        counts = mean_running(spans, edges, weights)
+        return np.where(edges[1:] > self._first_task_start, counts, np.nan)
 
     def notices(self) -> list[Record]:
-        problem = self.snapshot.problem
-        message = f"GPU readings are unknown for now. {problem}"
-        return [{"kind": "prometheus-unavailable", "message": message}] if problem else []
+        told = []
+        if problem := self.snapshot.problem:
+            message = f"GPU readings are unknown for now. {problem}"
+            told.append(notice("prometheus-unavailable", message))
+        for source in self.cluster.sources.all():
+            if (percent := source.history_percent) is not None:
+                message = (
+                    f"Earlier tasks are still being found ({percent}%), so the past is incomplete."
+                )
+                told.append(notice("note", message))
+            elif source.is_stale and not problem:
+                message = (
+                    f"The {source.get_kind_display()} sync is stale: tasks may be out of date."
+                )
+                told.append(notice("warning", message))
+        return told
 
     @cached_property
     def tasks(self) -> QuerySet[Task]:
@@ -174,10 +203,10 @@ class Dashboard:
             ),
             Stat(
                 "gpu_utilization",
-                "Task GPU utilization",
+                "Task utilization",
                 utilization_of(self.workers),
                 "The mean, over the last five minutes, of the GPUs that tasks hold. "
-                "GPUs without a reading are left out.",
+                "A MIG instance or a share of a card is one; those without a reading are left out.",
                 urls[2],
                 unit="percent",
                 note=f"{measured:,} of {held:,} measured" if measured < held else "",

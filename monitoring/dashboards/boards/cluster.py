@@ -23,7 +23,6 @@ from monitoring.dashboards.figures import (
 from monitoring.dashboards.history import History, history
 from monitoring.dashboards.ledger import Hours, Ledger, most_idle
 from monitoring.dashboards.snapshot import NodeState
-from monitoring.dashboards.spans import mean_running
 from monitoring.series.frame import Matrix
 from tasks.formats import percent
 from tasks.models import Task
@@ -228,8 +227,9 @@ class ClusterDashboard(GpuDashboard):
         titled = {
             "cluster-gpus": ("GPUs", self._gpus),
             "cluster-gpu-utilization": ("GPU utilization", self._utilization),
-            "cluster-tasks": ("Tasks and GPU workers", self._tasks),
             "cluster-gpu-failure-rate": ("GPU failure rate", self._failure_rate),
+            "cluster-tasks": ("Running tasks", self._tasks),
+            "cluster-gpu-workers": ("GPU workers", self._workers),
             "cluster-gpu-nodes": ("GPU nodes", self._gpu_nodes),
         }
         return {id: (title, partial(make, id, title)) for id, (title, make) in titled.items()}
@@ -275,24 +275,22 @@ class ClusterDashboard(GpuDashboard):
         )
         return panel | {"device": "gpu", "coverage": {"reporting": reporting, "expected": expected}}
 
+    @cached_property
+    def _own_past(self) -> Ledger:
+        return Ledger(self.tasks, self.window.opens, self.question.at)
+
     def _tasks(self, id: str, title: str) -> Record:
-        help = "Running tasks, and their pods that hold GPUs."
-        if self.is_admin:
-            lines = {
-                "tasks": self.history["tasks_running"],
-                "GPU workers": self.history["gpu_workers"],
-            }
-            return self._chart(id, title, help, "count", lines)
-        ledger, edges = Ledger(self.tasks, self.window.opens, self.question.at), self.edges
-        workers = [(each.started, each.ended) for each in ledger.holdings if each.gpus != 0]
-        series = [
-            line(
-                "your tasks",
-                mean_running(ledger.tasks.values_list("started_at", "ended_at"), edges),
-            ),
-            line("their GPU workers", mean_running(workers, edges)),
-        ]
-        return chart(id, title, help, "count", series, NO_READINGS)
+        lines = {"tasks": self.history["tasks_running"]}
+        if not self.is_admin:
+            spans = self._own_past.tasks.values_list("started_at", "ended_at")
+            lines = {"your tasks": self.mean_running(spans)}
+        return self._chart(id, title, "Tasks that have started and not ended.", "count", lines)
+
+    def _workers(self, id: str, title: str) -> Record:
+        lines = {"workers": self.history["gpu_workers"]}
+        if not self.is_admin:
+            lines = {"your workers": self.mean_running(self._own_past.worker_spans)}
+        return self._chart(id, title, "Running pods that hold at least one GPU.", "count", lines)
 
     def _failure_rate(self, id: str, title: str) -> Record:
         rate = 100 * self.history.peaks("gpus_faulty") / self.history["gpus_total"]

@@ -261,7 +261,7 @@ class NodeDashboard(NodeBoard):
                 ),
                 self._fault_rows,
                 "No event is on record.",
-                shown=6,
+                shown=5,
             ),
             Table(
                 "tasks",

@@ -64,7 +64,10 @@ class SlurmDashboard(Dashboard):
 
     @property
     def has_slurm(self) -> bool:
-        return self.is_synced or self.exporter is not None or bool(self.problem)
+        if self.is_synced or self.exporter:
+            return True
+        # While Prometheus is down there is no telling, and the page says why.
+        return bool(self.problem and self.cluster.prometheus_url)
 
     @property
     def source(self) -> str:

@@ -21,7 +21,6 @@ from monitoring.dashboards.boards.base import (
 from monitoring.dashboards.figures import Column, Record, Stat, Table, chart, line, no_data
 from monitoring.dashboards.ledger import HOUR, SLICE_SECONDS, Hours, Ledger, day_ranges
 from monitoring.dashboards.readings import involved
-from monitoring.dashboards.spans import mean_running
 from monitoring.series.frame import Matrix, Window
 from tasks.access import visible_teams
 from tasks.models import Status, Task, Team
@@ -53,7 +52,7 @@ class Owner(NamedTuple):
 
 class TeamDashboard(Dashboard):
     id = "team"
-    default_range = ("Last 7 days", 7 * 86400)
+    default_range = ("Last 24 hours", 86400)
     longest_days = 5 * 366
 
     @property
@@ -315,9 +314,7 @@ class TeamDashboard(Dashboard):
         for each in self._charted.holdings:
             groups[self._line_of[each.task]].append(each)
         series = [
-            line(
-                name, mean_running([h[1:3] for h in held], self.edges, [h.gpus or 0 for h in held])
-            )
+            line(name, self.mean_running([h[1:3] for h in held], [h.gpus or 0 for h in held]))
             for name, held in sorted(groups.items())
         ]
         help = f"By {'member' if self.team else 'team'}: the mean over each step."
@@ -325,9 +322,9 @@ class TeamDashboard(Dashboard):
 
     def _tasks_chart(self) -> Record:
         tasks = list(self._charted.tasks.values_list("started_at", "ended_at"))
-        workers = [(each.started, each.ended) for each in self._charted.holdings if each.gpus != 0]
-        lines = {"tasks": tasks, "GPU workers": workers} if tasks else {}
-        series = [line(name, mean_running(spans, self.edges)) for name, spans in lines.items()]
+
+        lines = {"tasks": tasks, "GPU workers": self._charted.worker_spans} if tasks else {}
+        series = [line(name, self.mean_running(spans)) for name, spans in lines.items()]
         help = "Running tasks, and their pods that hold GPUs: the mean over each step."
         return chart("team-tasks", "Tasks and GPU workers", help, "count", series, NO_TASKS)
 

@@ -26,7 +26,10 @@ from tasks.access import visible_nodes
 from tasks.models import Task
 
 SECTIONS = {
-    "GPU": ("gpu-utilization", "gpu-memory-used", "gpu-power", "gpu-temperature", "gpu-xid"),
+    "GPU": (
+        *("gpu-utilization", "gpu-memory-used", "gpu-power"),
+        *("gpu-temperature", "gpu-tensor-activity", "gpu-xid"),
+    ),
     "RDMA": (
         *("rdma-receive", "rdma-transmit", "rdma-receive-packets", "rdma-transmit-packets"),
         *("rdma-pause-received", "rdma-pause-sent", "rdma-link-down", "rdma-error-recovery"),

@@ -50,7 +50,7 @@ def _chart(board: Board, panel: Panel, legend: str, query: str, interval: str = 
 def _overview(board: Board, queries: Queries, only: Sequence[Matcher], width: int) -> None:
     board.stat("Running tasks", queries.tasks(only), TASKS, width=width)
     board.stat("GPU workers", queries.workers(only), WORKERS, width=width)
-    board.stat("Task GPU utilization", queries.utilization(only), UTILIZATION, "percent", width)
+    board.stat("Task utilization", queries.utilization(only), UTILIZATION, "percent", width)
 
 
 def cluster(name: str, queries: Queries) -> Board:
