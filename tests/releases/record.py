@@ -22,10 +22,12 @@ from tasks.models import Task
 ended = Task.objects.exclude(ended_at=None).exclude(started_at=None)
 print(ended.count() > 1 and not ended.filter(archive=None).exists())
 """
-# The folder then reaches nothing, and holds a secret for later versions to decrypt.
+# Running tasks' answers would change with the clock. The folder then reaches nothing, and holds a
+# secret for later versions to decrypt.
 _DETACH = """
 from django.db import connection
-from tasks.models import Cluster
+from tasks.models import Cluster, Task
+Task.objects.filter(status="running").delete()
 Cluster.objects.update(prometheus_url="", prometheus_secrets={"password": "only-for-tests"})
 connection.cursor().execute("VACUUM")
 """

@@ -73,13 +73,14 @@ def contents(folder):
 
     with contextlib.closing(sqlite3.connect(folder / "trainvitals.sqlite3")) as database:
         database.row_factory = sqlite3.Row
-        names = {row[0] for row in database.execute("SELECT tbl_name FROM sqlite_master")}
+        tables = "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE pk"
         found = {
             name: [
                 {column: plain(value) for column, value in dict(row).items()}
-                for row in database.execute(f"SELECT * FROM {name} ORDER BY rowid")
+                for row in database.execute(f"SELECT * FROM {name} ORDER BY {primary_key}")
             ]
-            for name in names - {"sqlite_sequence", "django_migrations", "django_session"}
+            for name, primary_key in database.execute(tables).fetchall()
+            if name not in ("django_migrations", "django_session")
         }
     files = [path for path in (folder / "storage").rglob("*") if path.is_file()]
     return found | {str(path.relative_to(folder)): path.read_bytes() for path in files}
