@@ -74,7 +74,9 @@ def main() -> None:
     loss = Gauge("train_loss", "Cross-entropy of the last batch", ["split"])
     step = Gauge("train_step", "Optimizer steps done")
     samples = Counter("train_samples", "Examples trained on")
-    step_seconds = Histogram("train_step_seconds", "Time for one step")
+    # Percentiles are only as fine as the buckets: these are a quarter apart, from 1 ms to 6 s.
+    buckets = [round(0.001 * 1.25**power, 5) for power in range(40)]
+    step_seconds = Histogram("train_step_seconds", "Time for one step", buckets=buckets)
     start_http_server(options.port, options.host)
 
     random = np.random.default_rng(options.seed)

@@ -30,8 +30,8 @@ _SHARES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
 _HELP = {
     "value": "The value as the training code set it.",
     "rate": "How fast this counter rises, per second.",
-    "mean": "The mean of the observations in each step.",
-    "histogram": "Percentiles of the observations in each step, estimated from the buckets.",
+    "mean": "The mean of what was observed.",
+    "histogram": "Percentiles are estimated from the buckets, so only as fine as those.",
     "summary": "Percentiles as the training code worked them out.",
 }
 

@@ -183,11 +183,10 @@ export class Card {
     return this.data.timestamps;
   }
 
-  /** The column nearest to `time`. */
+  /** The column that is drawn nearest to `time`. */
   columnAt(time) {
-    const timestamps = this.timestamps();
-    const width = timestamps[1] - timestamps[0] || 1;
-    return Math.max(0, Math.min(timestamps.length - 1, Math.round((time - timestamps[0]) / width)));
+    const distances = this.timestamps().map((column) => Math.abs(Math.min(column, this.data.window[1]) - time));
+    return distances.lastIndexOf(Math.min(...distances));
   }
 
   stride() {

@@ -55,8 +55,8 @@ export class HeatmapCard extends Card {
 
   /** A cell covers the step before its timestamp. */
   columnAt(time) {
-    const timestamps = this.timestamps();
-    return super.columnAt(time + (timestamps[1] - timestamps[0] || 0) / 2);
+    const column = this.timestamps().findIndex((end) => end >= time);
+    return column < 0 ? this.timestamps().length - 1 : column;
   }
 
   /** The band's row with the lowest value, so that one idle GPU among thousands still shows. */

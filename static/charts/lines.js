@@ -83,7 +83,7 @@ function stroke(times, line, panel, crowded) {
   // A sample between two gaps has no line to show it.
   const alone = times.flatMap((_, at) => (known(values[at]) && !known(values[at - 1]) && !known(values[at + 1]) ? [at] : []));
   if (alone.length) {
-    traces.push({ x: alone.map((at) => times[at]), y: alone.map((at) => values[at]), mode: "markers", marker: { color: colour, size: 4 } });
+    traces.push({ x: alone.map((at) => times[at]), y: alone.map((at) => values[at]), mode: "markers", cliponaxis: false, marker: { color: colour, size: 4 } });
   }
   return traces;
 }
@@ -116,8 +116,10 @@ function axisFor(lines, unit, log, height) {
   return valueAxis(low, high, unit, { log, intervals: height < 130 ? 2 : 4 });
 }
 
-export function lineFigure(layout, { panel, timestamps, step }, lines) {
+export function lineFigure(layout, { panel, timestamps: columns, step }, lines) {
   const [start, end] = layout.xaxis.range;
+  // The newest column reaches past the range, and its value must not fall off the chart.
+  const timestamps = columns.map((time) => Math.min(time, end));
   const [behind, front] = [[], []];
   for (const line of lines) {
     const side = line.role === "overlay" ? { yaxis: "y2" } : {};

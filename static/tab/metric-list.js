@@ -16,6 +16,7 @@ export function mountMetricList(element, board) {
   let reply = null;
   let running = null;
   let answeredAt = 0;
+  let showsRuntime = false;
 
   const chosen = () => view.parameter("show")?.split(",") ?? [];
 
@@ -46,11 +47,18 @@ export function mountMetricList(element, board) {
     const button = (item) => el("button", {
       type: "button", "data-id": item.id, "aria-pressed": String(picked.includes(item)), title: item.title, click: () => toggle(item.id),
     }, item.title);
-    const listed = [...new Set([...matching.slice(0, MOST_LISTED), ...picked])];
+    const offered = showsRuntime || !own.length ? matching : own;
+    const listed = [...new Set([...offered.slice(0, MOST_LISTED), ...picked])];
+    const reveal = () => {
+      showsRuntime = true;
+      render();
+      list.children[own.length + 1]?.focus();
+    };
     fill(list, all.length > 0 && [
       el("button", { type: "button", "aria-pressed": String(!picked.length), click: showAll }, own.length > MOST_DRAWN ? `First ${MOST_DRAWN}` : "Overview"),
       listed.map(button),
-      matching.length > MOST_LISTED && el("span", {}, `${plural(matching.length - MOST_LISTED, "more metric")}: search to find them`),
+      offered.length < matching.length && el("button", { type: "button", class: "is-more", click: reveal }, `${matching.length - own.length} from the client library…`),
+      offered.length > MOST_LISTED && el("span", {}, `${plural(offered.length - MOST_LISTED, "more metric")}: search to find them`),
       !matching.length && el("span", { role: "status" }, "No metric or chart has that name."),
     ]);
     const problem = reply.no_data ?? reply.failing;

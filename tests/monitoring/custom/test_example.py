@@ -65,6 +65,11 @@ def test_the_examples_falling_loss_shows_by_pod_and_endpoint_and_stays_after_it_
         wait_until(
             lambda: [len(v) > 1 for v in scrapes().values()] == [True] * 2, "two scrapes", 180
         )
+        # No third scrape is needed: what Prometheus has is in the very next reply.
+        scraped = {loss for losses in scrapes().values() for loss in losses}
+        asked = {"perspective": "custom", "panel": "train_loss", "start": "now-5m"}
+        (panel,) = console.api.get(f"tasks/{task_id}/metrics/", params=asked).json()["panels"]
+        assert scraped <= {value for series in panel["series"] for value in series["values"]}
         legend = drawn(page, "train_loss").locator(".chart-legend")
         for pod in HOSTS:
             expect(legend).to_contain_text(f"{pod}:{ports[0]} split=train")
@@ -92,7 +97,7 @@ def test_the_examples_falling_loss_shows_by_pod_and_endpoint_and_stays_after_it_
 
         page.get_by_role("link", name="New chart").click()
         page.get_by_label("train_loss").check()
-        page.get_by_role("button", name="split=train").click()
+        page.get_by_role("button", name="split=train", exact=True).click()
         page.get_by_label("Combine series").select_option("mean")
         page.get_by_label("Log scale").check()
         expect(drawn(page, "chart-preview").locator(".chart-legend")).to_contain_text(

@@ -35,6 +35,7 @@ def board(page, visit, transactional_db):
         panel = {"id": query["panel"], "title": query["panel"], "unit": "percent", "notices": []}
         panel |= {"no_data": None, "series": [line("a", [50] * 8)], **given}
         reply = {"step": 30, "timestamps": TIMES, "start": TIMES[0], "end": TIMES[-1]}
+        reply["end"] = given.get("end", reply["end"])
         return route.fulfill(json=reply | {"panels": [panel], "archived": given.get("archived")})
 
     def open_tab(answers=None, query=""):
@@ -100,6 +101,16 @@ def test_gaps_stay_gaps_and_peaks_pauses_and_the_archive_show(board, page):
     chart.locator(".chart-plot").focus()
     page.keyboard.press("ArrowLeft")
     expect(page.locator(".chart-tooltip")).to_have_text(re.compile("Sep 21.*14:23:00.*peak 80%40%"))
+
+
+def test_the_newest_value_is_drawn_although_its_step_reaches_past_the_range(board, page):
+    answer = {"series": [line("a", [10] * 7 + [99])], "end": TIMES[-2] + 5}
+    chart = drawn(board({"gpu-utilization": answer}), "gpu-utilization")
+
+    (stroke,) = traces(chart)
+    assert (stroke["x"][-1], stroke["y"][-1]) == (TIMES[-2] + 5, 99)
+    page.mouse.move(*point_in(chart, 0.998))
+    expect(page.locator(".chart-tooltip")).to_contain_text("99%")
 
 
 def test_one_bad_node_of_512_shows_in_the_heat_map_and_names_stay_text(board, page):
