@@ -95,7 +95,9 @@ class Case:
 
 
 def _mark(verdict: Verdict | None) -> tuple[object, ...] | None:
-    return verdict and (verdict.due_at, verdict.diagnosed_until, verdict.placement_revision)
+    if verdict is None:
+        return None
+    return verdict.due_at, verdict.diagnosed_until, verdict.placement_revision
 
 
 def _blind_spot_now(judgement: Judgement, seen_seconds: float) -> str:
@@ -116,5 +118,5 @@ def _blind_spot_in_life(held: float, seen: float, obscured: float) -> str:
         return "it was too short for most checks"
     if obscured > max(held * NOTABLE_BLIND_SHARE, 60):
         share = percent(100 * obscured / held)
-        return f"some GPU metrics are missing for {duration(obscured)} ({share} of its life)"
+        return f"some of its metrics are missing for {duration(obscured)} ({share} of its life)"
     return ""

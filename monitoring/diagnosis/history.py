@@ -76,7 +76,7 @@ def judge_life(task: Task, now: float | None = None) -> None:
     now = time.time() if now is None else now
     limits, loaded = TeamLimits().of(task.team_id), getattr(task, "verdict", None)
     reader = TaskReader(task, background=True, now=now)
-    judgement, failure, born, start = None, "", 0.0, 0.0
+    judgement, failure, born, start, retained = None, "", 0.0, 0.0, False
     try:
         if reader.placements and reader.placements.life[0] <= now:
             born, end = reader.placements.life[0], min(reader.placements.life[1], now)
@@ -87,6 +87,8 @@ def judge_life(task: Task, now: float | None = None) -> None:
             # Levels from before the window are worth keeping; within it they are seen again.
             memory = loaded.memory if loaded and start > born else {}
             judgement = _look(reader, window, limits, {**memory, "training": {}})
+            # The archive is too coarse to overrule what was once seen in full.
+            retained = bool(loaded) and reader.cluster.fetcher.holds_samples_at(born)
     except PrometheusError as error:
         failure = str(error).rstrip(".")
     except Exception:  # One task's odd data must not hold up the queue.
@@ -100,7 +102,8 @@ def judge_life(task: Task, now: float | None = None) -> None:
                 case.enter(judgement, afresh=start <= born or verdict.placement_revision is None)
                 case.ledger.withdraw_elsewhere(set(reader.placements.by_node))
                 if start <= born:
-                    case.ledger.withdraw_unconfirmed(judgement)
+                    if retained:
+                        case.ledger.withdraw_unconfirmed(judgement)
                     verdict.backlog = None
                 elif unseen_from < start:
                     since = min(unseen_from, (verdict.backlog or {}).get("from", start))
@@ -138,6 +141,16 @@ def judge_backlog(task: Task) -> bool:
     return False
 
 
+@transaction.atomic
+def suspend(task: Task) -> None:
+    """A task that is queued again holds nothing, so nothing is wrong with it until it runs."""
+    for case in Case.open(list(Task.objects.filter(pk=task.pk).exclude(verdict=None))):
+        case.ledger.close_all(timezone.now())
+        case.cannot_judge("it is waiting to run again")
+        case.verdict.due_at = None
+        case.save()
+
+
 def _until(verdict: Verdict, default: float) -> float:
     return verdict.diagnosed_until.timestamp() if verdict.diagnosed_until else default
 
@@ -167,7 +180,7 @@ def _schedule(
     settled_at = _until(verdict, now) + SETTLE_SECONDS
     if task.is_active:
         verdict.due_at = next_look(judgement, limits, now, load=1)
-    elif now < settled_at:
+    elif task.ended_at and now < settled_at:
         verdict.due_at = moment(settled_at)
     elif judgement and not judgement.sight.any_seen.any() and 0 <= known_for < LATE_DATA_SECONDS:
         verdict.due_at = moment(now + max(known_for * 3, MINUTE))

@@ -89,13 +89,36 @@ def _unless_left(episode: Episode, run: Run) -> Episode:
     """A GPU or node that the task has left is silent for good, and no longer its trouble."""
     if not (episode.span.open and episode.nodes and run.gpus.places):
         return episode
-    now = run.gpus.held[:, -run.clock.columns(NOW_MINUTES, 2) :].any(1)
+    now = run.gpus.held[:, -run.clock.columns(NOW_MINUTES, 2) :].sum(1) > 0
     held = {
         (p.node, gpu) for p, h in zip(run.gpus.places, now, strict=True) if h for gpu in (p.gpu, "")
     }
     if any((place.node, place.gpu) in held for place in episode.suspects):
         return episode
     return replace(episode, span=replace(episode.span, open=False))
+
+
+def _dark_hosts(run: Run) -> dict[str, Mask]:
+    """Where node_exporter is silent on a node of the task, at a site that has it."""
+    memory, gpus = run.hosts.node_memory_share, run.gpus
+    if not memory:
+        return {}
+    known = dict(
+        zip((place.node for place in memory.places), ~np.isnan(memory.values), strict=True)
+    )
+    missing = {node: ~known[node] if node in known else np.True_ for node in gpus.by_node}
+    return {
+        node: np.asarray(dark & gpus.held[gpus.by_node[node]].any(0))
+        for node, dark in missing.items()
+        if dark.any()
+    }
+
+
+def _own_metrics_stopped(run: Run) -> bool:
+    training, now = run.training, slice(-run.training.clock.columns(2 * NOW_MINUTES, 3), None)
+    metrics = filter(None, (training.loss, training.step, training.step_time))
+    arriving = [(~np.isnan(each.values) | each.non_finite)[:, now].any() for each in metrics]
+    return bool(arriving) and not any(arriving)
 
 
 def _sight(run: Run) -> Sight:
@@ -113,13 +136,20 @@ def _sight(run: Run) -> Sight:
     if dark_now.any():
         where = listed(nodes(dark_now))
         blind_spot = f"{dark_now.sum():,} of {held_now.sum():,} GPUs are not reporting ({where})"
-    elif (paused := unprofiled[:, now].any(1)).any():
+    elif (paused := unprofiled[:, now].sum(1) > 0).any():
         blind_spot = f"the profiling counters are paused or stalled on {listed(nodes(paused))}"
+    hosts_dark = _dark_hosts(run)
+    if not blind_spot and (
+        silent := [node for node, dark in hosts_dark.items() if dark[now].all()]
+    ):
+        blind_spot = f"node_exporter is not reporting on {listed(sorted(silent))}"
+    if not blind_spot and _own_metrics_stopped(run):
+        blind_spot = "its own metrics have stopped arriving"
     recent = dark[:, -clock.columns(RECENT_MINUTES, 3) :]
     return Sight(
-        any_held=gpus.held.any(0),
-        any_seen=seen.any(0),
-        obscured=(dark | unprofiled).any(0),
+        any_held=gpus.held.sum(0) > 0,
+        any_seen=seen.sum(0) > 0,
+        obscured=np.any([(dark | unprofiled).any(0), *hosts_dark.values()], 0),
         recently_dark=frozenset(nodes(recent.sum(1) >= clock.columns(NOW_MINUTES, 2))),
         dark_now=not seen[:, now].any(),
         blind_spot=blind_spot,

@@ -2,6 +2,7 @@ from typing import Any
 
 from django.dispatch import receiver
 
+from monitoring.diagnosis.history import suspend
 from monitoring.diagnosis.notifications.outbox import announce_failure
 from monitoring.diagnosis.rounds import judge_running
 from monitoring.signals import swept
@@ -16,6 +17,8 @@ def judge_after_sweep(cluster: Cluster, now: float, **_: Any) -> None:
 
 
 @receiver(status_changed)
-def tell_of_failure(task: Task, imported: bool, **_: Any) -> None:
+def follow_status(task: Task, imported: bool, previous: str | None, **_: Any) -> None:
+    if task.status == Status.PENDING and previous:
+        suspend(task)
     if task.status == Status.FAILED and not imported:
         announce_failure(task)

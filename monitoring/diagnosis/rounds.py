@@ -77,7 +77,8 @@ def judge_running(cluster: Cluster, now: float | None = None) -> int:
     gpus = running.aggregate(gpus=Sum("gpu_count"))["gpus"] or 0
     count = running.count()
     load = count / TASKS_A_MINUTE + gpus / GPUS_A_MINUTE
-    limits, judgements, failure = TeamLimits(), {}, ""
+    judgements: dict[int, Judgement] = {}
+    limits, failure = TeamLimits(), ""
     try:
         judgements.update(_judge_each(cluster, due, limits, now, crowded=count > CROWD))
     except PrometheusError as error:

@@ -27,7 +27,9 @@ class TeamLimits:
 
     def of(self, team_id: int | None) -> Thresholds:
         if team_id not in self._resolved:
-            own = {k: tuple(v) if isinstance(v, list) else v for k, v in self.own(team_id).items()}
+            own: dict[str, Any] = {
+                k: tuple(v) if isinstance(v, list) else v for k, v in self.own(team_id).items()
+            }
             self._resolved[team_id] = replace(self.inherited(team_id), **own)
         return self._resolved[team_id]
 

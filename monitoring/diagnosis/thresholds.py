@@ -37,7 +37,7 @@ class Thresholds:
         10, "Unused GPU", "min", 5, 240, "A GPU does nothing for this long while others work."
     )
     low_utilization_percent: float = _limit(
-        25, "Low utilization", "%", 0, 100, "Mean utilization stays below this for 30 minutes."
+        25, "Low utilization", "%", 0, 100, "Mean utilization stays below this for 25 minutes."
     )
     starved_percent: float = _limit(
         70,

@@ -91,7 +91,7 @@ class Draft:
         """At a random place. Without a length, half of the faults last and half pass."""
         minutes = minutes or self.rng.choice((math.inf, self.rng.uniform(16, 25)))
         node, gpu = divmod(self.rng.randrange(self.gpus), 8)
-        given = {
+        given: dict[str, Any] = {
             "start": self.onset,
             "node": node,
             "gpu": gpu,

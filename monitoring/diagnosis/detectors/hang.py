@@ -5,7 +5,7 @@ checkpoint looks the same but ends sooner or writes to storage; an evaluation ke
 drawing power; start-up has no work before it.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
@@ -26,6 +26,8 @@ STILL_PERCENT = 3  # Tensor or memory activity below this is none.
 TRAINING_TRAFFIC = 50e6  # Bytes a second.
 CHECKPOINT_WRITES = 50e6
 BEFORE_MINUTES = 10
+WAITING_WATTS = 170  # An H100 that waits draws up to 160, and smaller GPUs less.
+NEVER_WORKED = Patience(hold_minutes=20, share=1, least_samples=6)
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Work:
     traffic: float
     written: float
     stepping: bool
+    seen: bool = True  # False where it was stuck from the first sample.
 
 
 class Lines:
@@ -118,7 +121,20 @@ def _stops(run: Run, lines: Lines, hold: int) -> list[tuple[int, Work]]:
         stepping = bool((lines.advancing[earlier] > 0).any())
         levels = (float(before[onset]), memory, tensor, traffic, written)
         stops.append((onset, Work(clock.time(onset), *levels, stepping)))
-    return stops
+    return sorted([*stops, *_stuck_from_the_start(run, lines)], key=lambda stop: stop[1].since)
+
+
+def _stuck_from_the_start(run: Run, lines: Lines) -> list[tuple[int, Work]]:
+    """With no work to compare with, it takes longer, and every sign at once."""
+    stuck = (lines.utilization >= 50) & lines.spinning & (lines.memory_copy < 1)
+    if not (stuck.any() and lines.by_power and len(run.gpus.places) > 1):
+        return []
+    stuck &= (lines.top <= WAITING_WATTS) & ((lines.traffic < 1e6) | (lines.advancing == 0))
+    work = Work(0, WAITING_WATTS / QUIET_SHARE, -1, -1, -1, -1, stepping=False, seen=False)
+    return [
+        (spell.first, replace(work, since=run.clock.time(spell.first)))
+        for spell in spells(stuck, lines.known, run.clock, NEVER_WORKED)
+    ]
 
 
 def _hung(lines: Lines, work: Work) -> Mask:
@@ -150,7 +166,10 @@ def _episode(run: Run, lines: Lines, work: Work, spell: Spell, hung: Mask) -> Ep
         return arrays.typical(line[spell.columns][hung[spell.columns]])
 
     evidence = []
-    if lines.by_power:
+    if not work.seen:
+        text = f"No work was seen before it, and a GPU drew only {during(lines.effort):.0f} W."
+        evidence.append(Evidence(text, "gpu-power"))
+    elif lines.by_power:
         text = f"Power fell from {work.effort:.0f} W to {during(lines.effort):.0f} W a GPU."
         evidence.append(Evidence(text, "gpu-power"))
     if during(lines.utilization) >= 50:

@@ -32,7 +32,7 @@ def detect(run: Run, limits: Thresholds) -> Outcome:
     parts = row_spells(idle & others_work, known & ~idle, clock, unused)
     whole = Patience(limits.idle_minutes, clear_minutes=3, share=0.97, least_samples=LEAST_ZEROS)
     all_idle = ~others_work & (known.sum(0) * 2 > gpus.held.sum(0))
-    for spell in spells(all_idle, known.any(0), clock, whole):
+    for spell in spells(all_idle, known.sum(0) > 0, clock, whole):
         rows = tuple(map(int, np.flatnonzero(idle[:, spell.columns].any(1))))
         parts.append(Spell(spell.first, spell.last, spell.open, rows))
     # A GPU stays idle when the rest of its task stops too.

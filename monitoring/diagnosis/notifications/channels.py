@@ -112,7 +112,7 @@ def _alertmanager(url: str, message: Message) -> None:
     }
     if finding:
         # An alert is its labels, so an ending repeats those of its opening.
-        opened = message.get("opened_as", finding)
+        opened = message.get("opened_as") or finding
         labels = {
             "alertname": "TrainvitalsFinding",
             "finding": finding["id"],

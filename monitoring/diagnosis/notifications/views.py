@@ -37,7 +37,9 @@ class SubscriptionForm(forms.ModelForm):
 
 class DestinationForm(forms.ModelForm):
     team = forms.ModelChoiceField(Team.objects, required=False, empty_label="Every team")
-    least_severity = forms.ChoiceField(label="Findings", choices=LEAST_SEVERITIES)
+    least_severity = forms.ChoiceField(
+        label="Findings", choices=LEAST_SEVERITIES, initial=Severity.WARNING
+    )
     # Not a model field here, so that the stored secret is never put in the page.
     new_address = forms.CharField(
         label="Address",

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from monitoring.custom import metrics as custom
-from monitoring.custom.curves import Curves
+from monitoring.custom.curves import Curves, combined
 from monitoring.custom.reader import CustomReader
 from monitoring.diagnosis.observe.view import Reader
 from monitoring.diagnosis.roles import METRIC_ROLES, Roles, marked_roles, recognise
@@ -53,7 +53,7 @@ def observe_training(
     labels = {name for each in curves.values() for row in each.frame.rows for name, _ in row.labels}
     roles = recognise(marked, source.metrics, labels)
     known |= {"roles": asdict(roles), "labels": sorted(labels)[:OFFERED_NAMES]}
-    found = {role: _metric(getattr(roles, role), c, roles, gpus) for role, c in curves.items()}
+    found = {role: _metric(role, c, roles, gpus) for role, c in curves.items()}
     return Training(Clock(own.first, own.step, own.count), **found), known
 
 
@@ -76,9 +76,11 @@ def _listed(source: CustomReader, marked: Roles, window: Window) -> dict[str, An
     }
 
 
-def _metric(name: str, curves: Curves, roles: Roles, gpus: Gpus) -> Metric:
+def _metric(role: str, curves: Curves, roles: Roles, gpus: Gpus) -> Metric:
     rows = enumerate(curves.labels)
     curves = curves.take([row for row, labels in rows if HELD_OUT.isdisjoint(labels.values())])
+    if role.endswith("_time"):
+        curves = _one_row_a_rank(curves, roles)
     places = [
         Place(row.node, row.pod, rank=labels.get(roles.rank_label, ""))
         for row, labels in zip(curves.frame.rows, curves.labels, strict=True)
@@ -86,10 +88,19 @@ def _metric(name: str, curves: Curves, roles: Roles, gpus: Gpus) -> Metric:
     return Metric(
         _with_gpus(places, gpus),
         curves.frame.values,
-        name,
+        getattr(roles, role),
         tuple(labels.get(roles.stage_label, "") for labels in curves.labels),
         curves.marks > 0,
     )
+
+
+def _one_row_a_rank(curves: Curves, roles: Roles) -> Curves:
+    """Other labels, such as a phase, split a rank's time; they are no ranks to compare."""
+    kept = ("pod", "endpoint", roles.rank_label, roles.stage_label)
+    nodes = {row.pod: row.node for row in curves.frame.rows}
+    ranks = combined(curves, lambda labels: {k: labels[k] for k in kept if k in labels}, "max")
+    rows = [row._replace(node=nodes[row.pod]) for row in ranks.frame.rows]
+    return Curves(ranks.frame.take(range(len(rows)), rows), ranks.marks)
 
 
 def _with_gpus(places: list[Place], gpus: Gpus) -> tuple[Place, ...]:

@@ -60,7 +60,7 @@ class View:
         frame = self._shared.frame(signal, self.window) if self._shared else None
         if frame is not None and not frame.rows:
             return Table((), frame.values)
-        picked = frame and self._pick(signal, frame)
+        picked = self._pick(signal, frame) if frame else None
         if frame is None or picked is None:
             exact = self.reader.on_nodes(signal, self.window)
             return Table(exact.rows, exact.values)

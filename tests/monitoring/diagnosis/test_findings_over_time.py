@@ -5,6 +5,7 @@ import pytest
 
 from monitoring.diagnosis import verdicts
 from monitoring.diagnosis.ledger import moment
+from tasks.reporting import TaskReport, report
 from tests.monitoring.diagnosis.runs import DARK, WAITING, Story, at
 
 HOT = {"celsius": 84, "hertz": 420e6, "watts": 300}
@@ -87,6 +88,14 @@ def test_a_finding_takes_on_its_cause_when_that_shows_itself(task, look):
             "4 of 8 GPUs are not reporting (n1)",
         ),
         (Story().set(50, tensor=np.nan, unprofiled=True), "partial", "paused or stalled"),
+        (
+            Story().add(
+                "hosts", "node_memory_share", Story().line(30), Story().line(30, (50, np.nan))
+            ),
+            "partial",
+            "node_exporter is not reporting on n1",
+        ),
+        (Story().metric("loss", Story().line(3, (50, np.nan))), "partial", "its own metrics"),
         (Story().set(57, **WAITING), "partial", "gone quiet"),
     ],
 )
@@ -95,6 +104,16 @@ def test_what_cannot_be_seen_is_never_healthy(task, look, story, state, words):
 
     assert (verdict.state, task.findings.count()) == (state, 0)
     assert words in verdict.summary
+
+
+def test_a_task_that_is_queued_again_has_nothing_open(
+    task, look, django_capture_on_commit_callbacks
+):
+    look(Story().set(20, **WAITING), 40)
+    with django_capture_on_commit_callbacks(execute=True):
+        report(task.cluster, TaskReport(status="pending"), task=task)
+
+    assert task.findings.get().ended_at is not None
 
 
 def test_an_old_all_clear_is_not_shown_as_healthy(look):

@@ -86,3 +86,12 @@ def test_a_hang_that_is_forming_asks_for_a_look_when_it_can_be_told():
     judgement = hung(87).judged()
 
     assert (judgement.episodes, judgement.look_again_at) == ([], at(92))
+
+
+def test_a_task_on_several_nodes_that_spins_in_silence_from_its_start_is_hung():
+    def spinning(traffic):
+        story = hung(0)
+        return story.add("ports", "transmit", story.line(traffic), story.line(traffic))
+
+    assert spinning(2e8).kinds() == []
+    assert spinning(0).only("hang").span.start == at(0)

@@ -172,6 +172,25 @@ def test_the_report_stands_alone_and_keeps_names_as_text(prometheus, page, tmp_p
     screenshots(page, "report")
 
 
+def test_the_phases_of_one_ranks_step_are_not_ranks(tmp_path):
+    phases = [
+        exported.series("step_seconds", seconds, last=1800, namespace="lab", pod=pod, phase=phase)
+        for pod in ("otter-worker-0", "otter-worker-1")
+        for phase, seconds in (("data", 0.1), ("forward", 0.4), ("backward", 0.9))
+    ]
+    with Prometheus(tmp_path) as prometheus:
+        prometheus.write(phases)
+        api = exported.Api(prometheus.url)
+        task = api.task(
+            *(exported.pod(f"otter-worker-{n}", last=1800, gpus=[str(n)]) for n in (0, 1))
+        )
+        history.catch_up(seconds=60)
+    reply = api.get(task, "findings")
+
+    assert reply["results"] == []
+    assert {check["kind"]: check["state"] for check in reply["checks"]}["straggler"] == "clear"
+
+
 def test_of_two_gpus_with_engine_activity_at_zero_only_the_idle_one_is_idle(tmp_path):
     readings = {
         "DEV_GPU_UTIL": (99, 0),
