@@ -82,9 +82,10 @@ def _labels(value: Any) -> tuple[tuple[str, str], ...]:
 
 
 def _megabytes(value: Any) -> int:
-    if not re.fullmatch(r"[0-9]{1,4}", str(value)) or not 1 <= int(value) <= 1024:
+    match = re.fullmatch(r"([0-9]{1,4})(\.0+)?", str(value).strip())
+    if not match or not 1 <= int(match[1]) <= 1024:
         raise ConfigError("must be a whole number from 1 to 1024")
-    return int(value)
+    return int(match[1])
 
 
 KEYS: dict[str, tuple[str, Callable[[Any], Any]]] = {
@@ -164,6 +165,8 @@ def _decode(data: bytes) -> tuple[str, dict[str, Any]]:
         document = json.loads(text)
     except json.JSONDecodeError as error:
         raise ConfigError(_explain(text, error)) from None
+    except (ValueError, RecursionError):
+        raise ConfigError("line 1: a value is too long or nested too deeply") from None
     if not isinstance(document, dict):
         raise ConfigError("line 1: the file must hold one object, between { and }")
     return text, document
@@ -178,6 +181,8 @@ def _explain(text: str, error: json.JSONDecodeError) -> str:
         advice = "JSON allows no comments"
     elif found in ("'", "“", "”", "‘", "’"):
         advice = 'use plain double quotes (")'
+    elif found == "`":
+        advice = "remove the ``` that was pasted with it"
     elif found == "\xa0":
         advice = "replace the no-break space with a plain one"
     elif not found:

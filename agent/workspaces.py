@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
@@ -17,8 +17,6 @@ WRITE_PATH_ENDINGS = ("/write", "/push", "/receive", "/remote_write")
 HEADER_NAME = re.compile(r"[A-Za-z0-9-]+")
 HEADER_VALUE = re.compile(r"[ -~]*")
 
-TEXT_KEYS = ("url", "user", "passwd", "bearer_token", "bearer_token_file", "azure_client_id")
-TEXT_KEYS += ("azure_token_url", "ca_file", "cert_file", "key_file")
 ALIASES = {"username": "user", "password": "passwd", "client_id": "azure_client_id"}
 
 
@@ -53,6 +51,9 @@ class Workspace:
     def key(self) -> str:
         """Names the spool, which so outlives a change of password but not of tenant."""
         return hashlib.sha256(repr((self.url, self.user, self.headers)).encode()).hexdigest()[:12]
+
+
+TEXT_KEYS = tuple(each.name for each in fields(Workspace) if each.name != "headers")
 
 
 def parse_workspaces(value: Any) -> tuple[Workspace, ...]:

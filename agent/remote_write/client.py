@@ -121,7 +121,7 @@ class Client:
                     raise WriteError(f"has no token: {path} is empty")
         except IdentityError as error:
             raise WriteError(f"has no managed identity token: {error}") from None
-        except OSError as error:
+        except (OSError, ValueError) as error:
             raise WriteError(f"cannot use {workspace.bearer_token_file}: {cause(error)}") from None
         if not HEADER_VALUE.fullmatch(token):
             raise WriteError("has a token with a line break or a character outside ASCII")
@@ -144,6 +144,6 @@ def _retry_after(header: str) -> float:
             seconds = float(header)
         else:
             seconds = parsedate_to_datetime(header).timestamp() - time.time()
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         return 0
     return min(max(seconds, 0), LONGEST_RETRY_AFTER_SECONDS)

@@ -66,7 +66,7 @@ def other_runs(task: Task, person: Person) -> QuerySet[Task]:
 
 
 def previous_run(task: Task, person: Person) -> Task | None:
-    """The latest earlier one of this name. Its own team's come first: "train" is everyone's name."""
+    """The latest earlier one of this name. Its own team's come first, since names repeat."""
     if task.started_at is None:
         return None
     earlier = other_runs(task, person).filter(name=task.name, started_at__lt=task.started_at)

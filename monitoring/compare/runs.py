@@ -144,7 +144,7 @@ class Run:
             count = frame.known.sum(axis=0)
         total = np.sum(frame.values, axis=0, where=frame.known, dtype=np.float64)
         with np.errstate(invalid="ignore"):
-            return Line((total / count).tolist(), np.asarray(count).tolist())
+            return Line(np.asarray(total / count).tolist(), np.asarray(count).tolist())
 
     def _step_time(self, window: Window) -> Line:
         source = CustomReader(self.task, self.reader.cluster.prometheus)

@@ -1,6 +1,7 @@
 """How to reach one cluster's Prometheus: address, credentials and the backend's limits."""
 
 from dataclasses import dataclass
+from typing import cast
 from urllib.parse import quote, unquote, urlsplit
 
 import requests
@@ -20,7 +21,7 @@ from monitoring.prometheus.credentials import (
 )
 from tasks.models import Cluster
 
-__all__ = ["Auth", "Backend", "Connection", "CredentialsError", "connect"]
+__all__ = ["Auth", "Backend", "Connection", "CredentialsError", "connect", "secrets_of"]
 
 AZURE_SERIES_SECONDS = 12 * 3600
 AZURE_QUERY_SECONDS = 32 * 86400
@@ -53,6 +54,10 @@ class Connection:
     max_query_span_seconds: int | None = None
     # Whether `/series` takes `=~` and `!~`.
     series_takes_regex: bool = True
+
+
+def secrets_of(cluster: Cluster) -> dict[str, str]:
+    return cast("dict[str, str]", cluster.prometheus_secrets)  # Its column is text.
 
 
 def backend_of(cluster: Cluster) -> Backend:
@@ -95,7 +100,7 @@ def _base_url(address: str, backend: Backend, tenant: str) -> str:
 
 
 def _auth(cluster: Cluster) -> AuthBase | None:
-    options, secrets = cluster.prometheus_options, cluster.prometheus_secrets
+    options, secrets = cluster.prometheus_options, secrets_of(cluster)
     match options.get("auth"):
         case Auth.BASIC:
             return Header(basic_auth(options.get("username", ""), secrets.get("password", "")))
@@ -117,7 +122,7 @@ def _adapter(cluster: Cluster, url: str) -> HTTPAdapter:
         context = tls_context(
             options.get("ca_certificate", ""),
             options.get("client_certificate", ""),
-            cluster.prometheus_secrets.get("client_key", ""),
+            secrets_of(cluster).get("client_key", ""),
         )
     except (OSError, ValueError, TypeError):
         raise CredentialsError(

@@ -8,7 +8,7 @@ from django import forms
 from rest_framework import serializers
 
 from agent.workspaces import ConfigError, split_url
-from monitoring.prometheus.connection import Auth, Backend
+from monitoring.prometheus.connection import Auth, Backend, secrets_of
 from monitoring.prometheus.credentials import tls_context
 from tasks.models import Cluster
 
@@ -84,7 +84,7 @@ class ConnectionFields(serializers.Serializer):
         shown |= {
             name: value for name, value in instance.prometheus_options.items() if name in shown
         }
-        stored = [name for name in SECRETS if instance.prometheus_secrets.get(name)]
+        stored = [name for name in SECRETS if secrets_of(instance).get(name)]
         return {**super().to_representation(instance), **shown, "stored_secrets": stored}
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
@@ -105,7 +105,7 @@ def settle(before: Cluster, url: str, given: dict[str, str]) -> dict[str, Any]:
     parts = parts._replace(netloc=parts.netloc.rpartition("@")[2])
     if implied := [way for name, way in OWNERS.items() if given.get(name)]:
         given.setdefault("auth", implied[0])
-    values = {**before.prometheus_options, **before.prometheus_secrets}
+    values = {**before.prometheus_options, **secrets_of(before)}
     # A stored password or token is never sent to a host that it was not entered for.
     moved = parts[:2] != urlsplit(before.prometheus_url)[:2]
     if moved:
@@ -114,7 +114,7 @@ def settle(before: Cluster, url: str, given: dict[str, str]) -> dict[str, Any]:
     auth = values.get("auth", Auth.NONE)
     for name in NEEDS.get(auth, ()):
         if not values.get(name):
-            again = moved and before.prometheus_secrets.get(name)
+            again = moved and secrets_of(before).get(name)
             problem = "Enter it again for the new address." if again else "This is required."
             raise serializers.ValidationError({name: [problem]})
     values = {name: value for name, value in values.items() if OWNERS.get(name, auth) == auth}

@@ -20,7 +20,8 @@ class Hardware(NamedTuple):
 def hardware_at(fetcher: Fetcher, scope: Scope, gpus: Collection[Row], moment: float) -> Hardware:
     site = fetcher.site(Window.covering(moment - BASE_STEP, moment))
     wanted = {(row.node, row.gpu) for row in gpus}
-    models, drivers = set(), set()
+    models: set[str] = set()
+    drivers: set[str] = set()
     for signal in (gpu.POWER, gpu.UTILIZATION):  # MIG instances have no utilization.
         for source in signal.sources:
             matchers = site.narrower.matchers(source, signal.per, scope)

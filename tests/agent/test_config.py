@@ -69,6 +69,7 @@ def test_a_url_works_with_or_without_its_write_path(given, used):
         ('"AnotherProgramsKey"', f'"{RDMA}"', "line 2: .* must be true or false"),
         ('"AnotherProgramsKey": 3', f'"{RDMA}": false', "line 3: .* is given twice"),
         ('"Another', '// "Another', "line 3: JSON allows no comments"),
+        ("{\n", "```json\n{\n", "line 1: remove the ```"),
         ('"sécret-1"', "“sécret-1”", "line 7: use plain double quotes"),
     ],
 )

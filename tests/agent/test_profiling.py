@@ -8,6 +8,7 @@ import yaml
 
 from agent.profiling.pause import ProfilerPause, Refused
 from tests.rigs.agent import Agent, Dcgmi, Namespace, StandIn, bare_python, pick, program, settings
+from tests.rigs.kubernetes import Kubernetes
 from tests.rigs.processes import Server, clean_environment, wait_until
 
 PAUSE, RESUME = "profile --pause", "profile --resume"
@@ -230,3 +231,13 @@ def test_profile_works_with_no_options(terminal):
 
     assert (done.stdout, dcgmi.calls) == ("profiled\n", [PAUSE, RESUME]), done.stderr
     assert "Successfully pause metrics collection for 600 seconds" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_real_api_server_accepts_the_pod_snippet(tmp_path):
+    with Kubernetes(tmp_path) as kubernetes:
+        wait_until(lambda: kubernetes.session.get(f"{kubernetes.url}/api/v1/namespaces/default").ok)
+        (created,) = kubernetes.apply(SNIPPET.read_text())
+
+    assert not created["spec"].get("hostNetwork")
+    assert created["spec"]["initContainers"][-1]["restartPolicy"] == "Always"

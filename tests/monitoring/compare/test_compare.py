@@ -4,6 +4,7 @@ import pytest
 from django.contrib.auth.models import User
 from playwright.sync_api import expect
 
+from monitoring.archive.keeper import archive_due
 from monitoring.compare import changes
 from monitoring.compare.measures import MEASURES
 from tasks.models import Task
@@ -170,6 +171,21 @@ def test_a_prometheus_that_is_down_is_not_taken_for_runs_without_metrics(api, ru
     assert (reply.status_code, reply.json()["reason"]) == (503, "prometheus-unavailable")
 
 
+def test_figures_outlast_retention_and_the_driver_is_then_unknown(api, runs, settings, tmp_path):
+    options = {"OPTIONS": {"location": tmp_path / "storage"}}
+    settings.STORAGES = settings.STORAGES | {"default": settings.STORAGES["default"] | options}
+    while archive_due(api.cluster, 60):
+        pass
+    with Prometheus(tmp_path) as emptied:
+        api.cluster.prometheus_url = emptied.url
+        api.cluster.save()
+
+        found = by_id(api.get(runs[0], "compare"))
+
+    assert (found["gpu-sm-clock"]["text"], found["step-time"]["text"]) == ("−39%", "+25%")
+    assert found["driver"]["state"] == "unknown"
+
+
 def test_a_trifle_that_doubles_is_no_change():
     measure = MEASURES["cpu-throttling"]
     sides = [changes.measured(measure, value, 1) for value in (0.4, 0.2)]
@@ -188,5 +204,7 @@ def test_the_page_leads_with_the_table_and_it_follows_the_zoom(api, runs, page, 
     page.wait_for_selector(".chart-card[data-panel=step-time][data-drawn]")
     screenshots(page, "compare")
 
-    page.get_by_role("button", name="Zoom in").click()
-    expect(page.locator(".compare-changes .card-footer")).to_contain_text("Means from 7 min 30 s")
+    page.locator("[data-panel=step-time] [data-part=plot]").press("ArrowLeft")
+    page.keyboard.press("+")
+    expect(page.locator(".compare-changes .card-footer")).to_contain_text("after each start")
+    page.wait_for_load_state("networkidle")
