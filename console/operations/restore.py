@@ -46,7 +46,8 @@ def restore_backup(file: IO[bytes], *, replace: bool) -> Contents:
         )
     _forget_cache()
     contents = Contents(_load_tables(archive, manifest), _load_storage(archive))
-    call_command("migrate", verbosity=0, skip_checks=True)
+    if len(manifest["migrations"]) < len(MigrationLoader(None).graph.nodes):
+        call_command("migrate", verbosity=0, skip_checks=True)
     folder = DataFolder(settings.DATA_DIR)
     if folder.read("secret-key"):
         folder.remember(**{"made_by": "up", **manifest["folder_state"]})

@@ -80,6 +80,13 @@ def lasting_replies(demo, tasks, job):
     return replies
 
 
+def smallest_backup(file, folder):
+    """One account, in this version's format."""
+    file.unlink(missing_ok=True)
+    for command in (["migrate"], ["sign-in", "user-17", "--admin"], ["backup", file]):
+        kept.succeed(*command, "--data-dir", folder)
+
+
 def _anonymous(entry):
     entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
     return entry
@@ -95,6 +102,7 @@ def main():
                 archive.add(demo.data_dir / name, name, filter=_anonymous)
         replies = {"token": demo.token, "replies": lasting_replies(demo, tasks, job)}
         (target / "replies.json.gz").write_bytes(gzip.compress(json.dumps(replies).encode()))
+        smallest_backup(target / "backup.zip", Path(scratch) / "empty")
         schema = kept.succeed("spectacular", "--format=openapi-json", "--data-dir", demo.data_dir)
         (target / "openapi.json").write_text(json.dumps(json.loads(schema), indent=1) + "\n")
     for file in sorted(target.iterdir()):

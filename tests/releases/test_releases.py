@@ -33,6 +33,13 @@ def test_a_releases_data_folder_migrates_and_gives_the_same_answers(tmp_path, re
     kept.succeed("dumpdata", "--data-dir", folder)
 
 
+@pytest.mark.parametrize("release", kept.RELEASES)
+def test_a_releases_backup_restores(tmp_path, release):
+    kept.succeed("restore", kept.HERE / release / "backup.zip", "--data-dir", tmp_path)
+
+    assert "/sign-in/" in kept.succeed("sign-in", "user-17", "--data-dir", tmp_path)
+
+
 def body(name):
     return {"content": {"application/json": {"schema": {"$ref": f"#/components/schemas/{name}"}}}}
 

@@ -142,6 +142,17 @@ def test_work_is_replaced_only_on_request_and_never_by_a_damaged_backup(original
     assert contents(folder) == contents(original)
 
 
+def test_a_backup_from_before_a_migration_is_brought_up_to_date(tmp_path):
+    old, new = kept.unpack(kept.RELEASES[-1], tmp_path / "old"), tmp_path / "new"
+    succeed("migrate", "auth", "0011", "--data-dir", old)
+    succeed("backup", tmp_path / "old.zip", "--data-dir", old)
+
+    succeed("restore", tmp_path / "old.zip", "--data-dir", new)
+
+    assert "[ ]" not in succeed("showmigrations", "--data-dir", new)
+    assert contents(new)["auth_user"] == contents(old)["auth_user"]
+
+
 def test_a_backup_is_private_and_overwrites_nothing(original, backup):
     assert backup.stat().st_mode & 0o077 == 0
     assert "already exists" in refusal("backup", backup, "--data-dir", original)
