@@ -118,7 +118,10 @@ class Port:
         self._sysfs = sysfs
         self._labels = {**labels, "device": folder.parents[1].name, "port": folder.name}
         self._all = [Counter(metric, self._labels) for metric in METRICS]
-        self._counters: list[Counter] = []
+        self._fast: list[Counter] = []
+        self._slow: list[Counter] = []
+        self._slow_handles: list[int] = []
+        self._slow_texts: list[bytes] | None = None
         self._pause_outputs: dict[str, Output] = {}
         self._folders: list[str] = []
         self._layout: list[tuple[int, int]] | None = None
@@ -126,13 +129,19 @@ class Port:
 
     def read(self, tick: Tick) -> None:
         due = tick.second // SLOW_SECONDS != self._period
-        if due or self._layout is None or self._layout != self._look():
-            self._open()
+        if self._layout is None or self._layout != self._look():
+            self._open(self._all)
+        elif due:  # A new file in sysfs does not change its folder's time.
+            self._open([counter for counter in self._all if not counter.handles])
         if due:
             self._period = tick.second // SLOW_SECONDS
             self._find_interfaces()
-        for counter in self._counters:
+        for counter in self._fast:
             counter.read(due, tick)
+        if due or self._slow_have_changed():
+            for counter in self._slow:
+                counter.read(due, tick)
+            self._slow_texts = [counter.text for counter in self._slow]
         if self.pauses.sources or self._pause_outputs:
             self._read_pauses(due, tick)
 
@@ -144,6 +153,13 @@ class Port:
         self.pauses.sources = {}
         self._read_pauses(True, tick)
 
+    def _slow_have_changed(self) -> bool:
+        """Most files are error counters at rest, and this is the cheapest way to see that."""
+        try:
+            return [os.pread(handle, 64, 0) for handle in self._slow_handles] != self._slow_texts
+        except OSError:
+            return True
+
     def _look(self) -> list[tuple[int, int]] | None:
         """Changes when files come, go or are replaced, as after a driver is reloaded."""
         try:
@@ -151,16 +167,17 @@ class Port:
         except OSError:
             return None
 
-    def _open(self) -> None:
-        self._layout = None
+    def _open(self, counters: list[Counter]) -> None:
+        self._layout = self._slow_texts = None
         self._folders = [str(self.folder / f) for f in FOLDERS if (self.folder / f).is_dir()]
         layout = self._look()
         now = time.time_ns()
-        for counter in self._all:
+        for counter in counters:
             counter.open(self.folder)
-        self._counters = [
-            c for c in self._all if c.handles or c.output.last != END or c.stuck.last != END
-        ]
+        live = [c for c in self._all if c.handles or c.output.last != END or c.stuck.last != END]
+        self._fast = [counter for counter in live if counter.metric.each_second]
+        self._slow = [counter for counter in live if not counter.metric.each_second]
+        self._slow_handles = [fd for counter in self._slow for fd in counter.handles.values()]
         if layout and not any(abs(now - changed) < SETTLED_NS for _, changed in layout):
             self._layout = layout
 

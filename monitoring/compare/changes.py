@@ -62,7 +62,7 @@ def compare_numbers(measure: Measure, task: Side, baseline: Side, obstacle: str 
     else:
         text = _signed(percent, "%")
     if size < NOTABLE:
-        return Change(*head, "same", text if difference else "Same", percent, size)
+        return Change(*head, "same", text if size >= 0.001 else "Same", percent, size)
     is_worse = (difference > 0) == (measure.worse == "higher")
     effect = measure.worse and ("worse" if is_worse else "better")
     return Change(*head, "changed", text, percent, size, effect)
@@ -87,8 +87,10 @@ def compare_names(id: str, title: str, task: Set[str], baseline: Set[str]) -> Ch
 
 
 def ranked(changes: Iterable[Change]) -> list[Change]:
-    """Changed figures by size, then changed set-up, then the rest in the same way."""
-    return sorted(changes, key=lambda c: (STATES.index(c.state), c.size is None, -(c.size or 0)))
+    """Changed figures by size, then changed set-up. The rest keep their order: it is noise."""
+    return sorted(
+        changes, key=lambda c: (STATES.index(c.state), c.state == "changed" and -(c.size or 0))
+    )
 
 
 def headline(changes: Sequence[Change]) -> str:
@@ -98,13 +100,15 @@ def headline(changes: Sequence[Change]) -> str:
         first = f"Each step takes {abs(step.change_percent):,.0f}% {more} time."
     elif step.state == "same":
         first = "Steps take about the same time."
+    elif step.task.value is None and step.baseline.value is None:
+        first = "Neither run reports its step time."
     else:
         first = "Step times cannot be compared."
-    figures = [c for c in changes if c is not step and c.size is not None and c.id != "gpus"]
+    figures = [c for c in changes if c is not step and c.size is not None]
     if moved := [c for c in figures if c.state == "changed"]:
         listed = ", ".join(f"{change.title} {change.text}" for change in moved[:MOST_NAMED])
         return f"{first} Changed most: {listed}."
-    if figures:
+    if any(change.task.devices for change in figures):
         return f"{first} Nothing else that was measured in both runs moved by much."
     return f"{first} Nothing else was measured in both runs."
 
