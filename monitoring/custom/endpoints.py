@@ -97,11 +97,8 @@ class EndpointCheck:
         states = {report.state for report in failing}
         state = next(one for one in get_args(State) if one in states)
         count = sum(report.state == state for report in failing)
-        some = (
-            f"{count:,} of {counted(len(reports), 'endpoint')}"
-            if len(reports) > 1
-            else "the endpoint"
-        )
+        some = counted(len(reports), "endpoint") if len(reports) > 1 else "endpoint"
+        some = f"{count:,} of the {some}" if count < len(reports) else f"the {some}"
         failing.sort(key=lambda report: report.state != state)
         details = self._details(failing[:MOST_SHOWN])
         found: dict[str, Any]

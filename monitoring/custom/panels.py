@@ -113,7 +113,7 @@ def _is_lasting(panels: Sequence[dict[str, Any]]) -> bool:
     return not any(warned) and all(panel["series"] for panel in panels)
 
 
-def custom_reply(task: Task, request: MetricsRequest, _parameters: object = None) -> Reply:
+def custom_reply(task: Task, request: MetricsRequest) -> Reply:
     """Viewers of one chart share one fetch."""
     reader = CustomReader(task)
     charts = _asked_for(reader, request.panel)

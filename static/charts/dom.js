@@ -24,7 +24,7 @@ export function prose(text) {
 /** Text to copy, as in partials/_copy.html. */
 export function copyable(text) {
   const button = el("button", { type: "button", class: "btn btn-sm", "data-copy": true }, el("span", { "aria-live": "polite" }, "Copy"));
-  return el("div", { class: "tv-copy" }, el("pre", {}, text), button);
+  return el("div", { class: "tv-copy" }, el("pre", { tabindex: 0 }, text), button);
 }
 
 export function icon(name) {

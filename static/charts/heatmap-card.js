@@ -22,7 +22,7 @@ function shortened(name) {
 export function heatmapPanel(panel) {
   const help = panel.heatmap.grouped_by === "node"
     ? "One row for each node, showing its least busy GPU. Click a row to open it."
-    : "A streak across is one GPU, and a stripe down is the whole task. Click a row to open it.";
+    : "A streak is one GPU; a stripe is the whole task. Click a row to open it.";
   return { ...panel, title: `Utilization by ${panel.heatmap.grouped_by === "node" ? "node" : "GPU"} and time`, help, notices: [], series: [] };
 }
 

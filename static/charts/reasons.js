@@ -61,15 +61,16 @@ const byMessage = (panels) => groupBy(panels, ({ no_data }) => no_data.message +
 /** One reason with its next step. `named` adds the titles of the charts that it concerns. */
 export function reasonBox(panels, named) {
   const { reason, action } = panels[0].no_data;
-  const [first, ...others] = byMessage(panels).map((same) =>
-    [explanation(same[0].no_data), named && el("p", { class: "chart-affected" }, titles(same))]);
+  const kinds = byMessage(panels);
+  const [first, ...others] = kinds.map((same) =>
+    [explanation(same[0].no_data), (named || kinds.length > 1) && el("p", { class: "chart-affected" }, titles(same))]);
   const fault = FAULTS.includes(reason);
   return el("section", { class: `chart-reason tv-note ${fault ? "tv-warn" : "tv-quiet"}`, "data-reason": reason },
     icon(fault ? "alert-triangle" : "info-circle"),
     el("div", {},
       el("h2", {}, HEADINGS[reason] ?? "No data"),
       first,
-      others.length > 0 && el("details", {}, el("summary", {}, "Other charts"), others),
+      others.length > 0 && el("details", {}, el("summary", {}, plural(panels.length - kinds[0].length, "other chart")), others),
       action && actionButton(action)));
 }
 

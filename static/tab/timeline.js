@@ -55,7 +55,7 @@ export function mountTimeline(element, board) {
     parts.plot.hidden = !window;
     if (!window) return;
     fill(parts.lanes, lanes.map((found) => lane(found, window)));
-    const ticks = timeTicks(...window, Math.max(2, parts.ticks.clientWidth / 90), view.zone());
+    const ticks = timeTicks(...window, Math.max(2, parts.ticks.clientWidth / 70), view.zone());
     fill(parts.ticks, ticks.values.map((time, index) => el("span", { style: { left: percentAlong(time, window) } }, ticks.labels[index])));
   }
 
