@@ -52,7 +52,7 @@ def furnish(spec, prometheus_url):
     )  # fmt: skip
     TaskSummary.objects.create(
         task=task, summed_until=now, gpu_hours=8, busy_hours=6, idle_hours=1, faulty_hours=0.5,
-        unmeasured_hours=0.5, mean_utilization=80, idle_below_percent=5, sparkline=[0, 95, None, 90],
+        unmeasured_hours=0.5, mean_utilization=80, idle_below_percent=5, sparkline=[0, 9, None, 90],
     )  # fmt: skip
     (agent,) = enrolled(cluster, node.name)
     jobs = Jobs(api_of(admin))
@@ -61,7 +61,7 @@ def furnish(spec, prometheus_url):
     work = agent.take()
     agent.report("failed", stdout=SECRET, exit_code=1)
     # Only one kind of job has a proof.
-    Job.objects.update(slug=builtins.SECOND_LEVEL)
+    Job.objects.update(slug=builtins.SECOND_LEVEL, parameters={"enable": True})
     destination = Destination.objects.create(
         name=SECRET, team=task.team, channel="email", address=f"{SECRET}@example.org"
     )

@@ -24,6 +24,7 @@ TEAM = """
 /tasks/{task}/delete/  /tasks/{task}/monitoring/  /tasks/{task}/monitoring/places/
 /tasks/{task}/charts/new/  /tasks/{task}/charts/{chart}/  /tasks/{task}/profiling/
 /tasks/{task}/findings/  /tasks/{task}/findings/verdict/  /tasks/{task}/findings/{finding}/
+/tasks/{task}/compare/  /tasks/{task}/compare/table/  /api/v1/tasks/{task}/compare/
 /tasks/{task}/report/  /settings/tokens/{token}/revoke/
 /api/v1/tasks/{task}/  /api/v1/tasks/{task}/pods/  /api/v1/tasks/{task}/metrics/
 /api/v1/tasks/{task}/events/  /api/v1/tasks/{task}/custom-metrics/

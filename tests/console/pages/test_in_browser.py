@@ -50,31 +50,34 @@ def problems_of(page, url):
     return found
 
 
-def whole_pages(console):
-    """The routes that answer an admin with a page, and other views of some of them."""
-    admin = signed_in(console.admin)
-    for path in routes.paths(routes.PEOPLE + routes.TEAM + routes.ADMINS, console.ids):
-        if not path.startswith("/api/v1/") and b'<main class="tv-' in admin.get(path).getvalue():
-            yield path
-    tab = f"{console.task.get_absolute_url()}monitoring/"
-    yield from (
-        f"{tab}?perspective=pod&category=anomalies",
-        f"{tab}?perspective=custom",
-        "/nothing/",
-    )
+def whole_pages(console, base_url, folder):
+    """Each route that answers an admin with a page or an HTML download, and a few more views."""
+    admin, tab = signed_in(console.admin), f"{console.task.get_absolute_url()}monitoring/"
+    paths = routes.paths(routes.PEOPLE + routes.TEAM + routes.ADMINS, console.ids)
+    paths += [f"{tab}?perspective=pod&category=anomalies", f"{tab}?perspective=custom", "/nothing/"]
+    for path in paths:
+        if path.startswith("/api/v1/") or not re.search(os.environ.get("ONLY_PAGES", ""), path):
+            continue
+        reply = admin.get(path)
+        if b"<html" not in reply.getvalue():
+            continue
+        if "attachment" in reply.get("Content-Disposition", ""):
+            (folder / "download.html").write_bytes(reply.content)
+            yield path, (folder / "download.html").as_uri()
+        else:
+            yield path, base_url + path
 
 
-def test_every_page_passes_axe_and_fits_a_phone(page, live_server, console):
+def test_every_page_passes_axe_and_fits_a_phone(page, live_server, console, tmp_path):
+    """`ONLY_PAGES=<regex>` narrows it to some paths."""
     page.allow_error("/nothing/|/sign-in/link/")
-    found = {
-        path: problems_of(page, live_server.url + path) for path in ("/sign-in/", "/sign-in/link/")
-    }
+    signed_out = ("/sign-in/", "/sign-in/link/")
+    found = {path: problems_of(page, live_server.url + path) for path in signed_out}
     sign_in(page, live_server.url, console.admin)
 
-    for path in whole_pages(console):
-        if re.search(os.environ.get("ONLY_PAGES", ""), path):
-            found[path] = problems_of(page, live_server.url + path)
-            print(path, found[path], flush=True)
+    for path, url in whole_pages(console, live_server.url, tmp_path):
+        found[path] = problems_of(page, url)
+        print(path, found[path], flush=True)
 
     assert {path: each for path, each in found.items() if each} == {}
 
