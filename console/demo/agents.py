@@ -10,6 +10,7 @@ from agent.files import replace_file
 from console.demo.cluster import exporter_urls, node_folder
 from console.local.stack import Stack
 from jobs.enrollment import issue_token
+from simulator import H100
 
 # The others start with it off, so that a batch job has something to turn on.
 PER_SECOND_NODES = 2
@@ -52,10 +53,22 @@ def start_agents(stack: Stack, nodes: list[str]) -> None:
             stack.say(f"To pause profiling on {name}: curl -X POST {address}/profmetric/pause")
 
 
+def _stand_ins(folder: Path) -> dict[str, str]:
+    """The node's tools, so that no batch job runs this machine's own."""
+    ports = len(list(folder.glob("sys/class/infiniband/*")))  # One for each GPU.
+    lines = {
+        "nvidia-smi": f"{H100.name}, {H100.driver}",
+        "ibstat": "  State: Active",
+        "ibstatus": "  state: 4: ACTIVE",
+    }
+    scripts = {name: "#!/bin/sh\n" + f"echo '{line}'\n" * ports for name, line in lines.items()}
+    return scripts | {"dcgmi": DCGMI.format(marker=shlex.quote(str(folder / "profiling-paused")))}
+
+
 def _prepare(stack: Stack, name: str, folder: Path, *, per_second: bool) -> None:
     (folder / "bin").mkdir(parents=True, exist_ok=True)
-    script = DCGMI.format(marker=shlex.quote(str(folder / "profiling-paused")))
-    replace_file(folder / "bin" / "dcgmi", script.encode(), 0o755)
+    for program, script in _stand_ins(folder).items():
+        replace_file(folder / "bin" / program, script.encode(), 0o755)
     path = folder / "conf_plugin.json"
     try:
         settings = json.loads(path.read_bytes())  # A batch job may have changed it.

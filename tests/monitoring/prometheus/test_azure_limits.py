@@ -103,3 +103,11 @@ def test_discovery_keeps_within_the_limits(azure):
     sync_cluster(azure.cluster, timedelta(days=1))
 
     assert list(Task.objects.values_list("pods__name", flat=True)) == ["otter-worker-0"]
+
+
+def test_dashboards_keep_within_the_limits(azure):
+    azure.task(pod())
+    query = {"node": "ash", "start": T0, "end": T0 + 600}
+
+    for board in ("cluster", "node", "training"):
+        assert azure.client.get(f"/api/v1/dashboards/{board}/", query).status_code == 200, board
