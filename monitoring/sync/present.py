@@ -7,7 +7,7 @@ from datetime import timedelta
 from django.utils import timezone
 
 from monitoring.prometheus.client import Prometheus
-from monitoring.prometheus.discovery import Queries
+from monitoring.prometheus.discovery import Queries, has_gpu_metrics
 from monitoring.sync.attempts import Attempt, moment
 from monitoring.sync.holdings import SILENCE_SECONDS, Owner
 from monitoring.sync.reading import Reading, Verdict, asking
@@ -26,6 +26,8 @@ def sync(source: ClusterSource, since: timedelta, *, everything: bool = False) -
     """History is left to `monitoring.sync.history`, which starts where the first sync does."""
     now = timezone.now().timestamp()
     with asking(source.cluster) as prometheus:
+        # With a page's patience, so that a Prometheus that hangs holds a worker only briefly.
+        has_gpu_metrics(Prometheus(source.cluster), now - OVERLAP_SECONDS, now)
         recent = Queries(prometheus, now - OVERLAP_SECONDS, now)
         overlap = max(OVERLAP_SECONDS, 5 * recent.gpu_interval)
         start = min(source.cursor.timestamp() if source.cursor else now, now - overlap)

@@ -65,7 +65,7 @@ def _check_cards(task: Task, pod: Pod) -> None:
     }
     if pod.gpus and not pod.node_id:
         raise ReportError("pods", f"{pod.name} lists GPUs, so it needs a node.")
-    others = task.cluster.nodes.exclude(pk=pod.node_id).values_list("gpu_indices", flat=True)
+    others = task.cluster.nodes.exclude(pk=pod.node_id or 0).values_list("gpu_indices", flat=True)
     if cards and any(uuid.lower() in cards for indices in others for uuid in indices):
         raise ReportError("pods", f"{pod.name} lists a GPU that is not on its node.")
 

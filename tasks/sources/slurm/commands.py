@@ -64,7 +64,7 @@ def read_accounting(since: datetime) -> list[Job]:
 
 def read_saved(output: str) -> Snapshot:
     """Read what one of the commands printed earlier, with times in this machine's zone."""
-    output = output.removeprefix("\ufeff").replace("\r\n", "\n").lstrip()
+    output = output.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").lstrip()
     try:
         if output.startswith("{"):
             document = json.loads(output, strict=False)

@@ -46,20 +46,28 @@ def read_jobs(document: Json) -> list[Job]:
     return [_queued(row) if "job_state" in row else _accounted(row) for row in document["jobs"]]
 
 
+def _common(row: Json) -> Json:
+    """The few fields that the controller and accounting spell alike."""
+    return {
+        "id": str(row["job_id"]),
+        "name": (row.get("name") or "")[: fields.MAX_TEXT],
+        "account": fields.text(row.get("account")),
+        "partition": fields.text(row.get("partition")),
+        "nodes": fields.hosts(row.get("nodes") or ""),
+    }
+
+
 def _queued(row: Json) -> Job:
     exit_code, signal = _exit(row.get("exit_code"))
     job = Job(
-        id=str(row["job_id"]),
+        **_common(row),
         array_id=fields.array_id(
             _number(row.get("array_job_id")),
             _index(row.get("array_task_id"), row.get("array_task_string")),
             _number(row.get("het_job_id")),
             _number(row.get("het_job_offset")),
         ),
-        name=(row.get("name") or "")[: fields.MAX_TEXT],
         user=fields.text(row.get("user_name")),
-        account=fields.text(row.get("account")),
-        partition=fields.text(row.get("partition")),
         comment=fields.text(row.get("comment")),
         state=_state(row["job_state"]),
         reason=fields.text(row.get("state_reason")),
@@ -68,7 +76,6 @@ def _queued(row: Json) -> Job:
         submitted=_number(row.get("submit_time")) or None,
         started=_number(row.get("start_time")) or None,
         ended=_number(row.get("end_time")) or None,
-        nodes=fields.hosts(row.get("nodes") or ""),
         gpus=fields.tres_gpus(row.get("tres_alloc_str") or row.get("tres_req_str") or ""),
     )
     # One entry for each node, in order. Any other number of them cannot be placed.
@@ -85,17 +92,14 @@ def _accounted(row: Json) -> Job:
     if _state(row["state"]["current"]) == "FAILED" and not (exit_code or signal):
         exit_code = None  # 22.05 prints 0 here, whatever it was.
     job = Job(
-        id=str(row["job_id"]),
+        **_common(row),
         array_id=fields.array_id(
             _number(array.get("job_id")),
             _index(array.get("task_id"), array.get("task")),
             _number(het.get("job_id")),
             _number(het.get("job_offset")),
         ),
-        name=(row.get("name") or "")[: fields.MAX_TEXT],
         user=fields.text(row.get("user")),
-        account=fields.text(row.get("account")),
-        partition=fields.text(row.get("partition")),
         comment=fields.text((row.get("comment") or {}).get("job")),
         state=_state(row["state"]["current"]),
         exit_code=exit_code,
@@ -103,7 +107,6 @@ def _accounted(row: Json) -> Job:
         submitted=_number(times.get("submission")) or None,
         started=_number(times.get("start")) or None,
         ended=_number(times.get("end")) or None,
-        nodes=fields.hosts(row.get("nodes") or ""),
         gpus=fields.tres_gpus(
             ",".join(f"{item['type']}/{item['name']}={item['count']}" for item in resources)
         ),

@@ -38,7 +38,8 @@ def _time(value: str, zone: tzinfo | None) -> int | None:
         return None
     if value.isdecimal():
         return int(value) or None
-    return int(datetime.fromisoformat(value).replace(tzinfo=zone).timestamp())
+    moment = datetime.fromisoformat(value)
+    return int(moment.replace(tzinfo=moment.tzinfo or zone).timestamp())
 
 
 def _exit(value: str) -> tuple[int | None, int]:

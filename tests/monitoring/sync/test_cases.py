@@ -9,6 +9,7 @@ import pytest
 from django.core.management import call_command
 
 from tasks.models import Cluster, Node, Task
+from tasks.sources.advice import unowned_gpus
 from tests.monitoring.sync.conftest import roomy, stored
 from tests.rigs.prometheus import KINDS, parse_openmetrics
 
@@ -83,10 +84,13 @@ def load(server, path, name):
     """Store a file as a cluster of its own. A scrape is stored as the last two minutes."""
     text, now = path.read_text(), int(time.time())
     if path.suffix == ".prom":
-        lines = [line for line in text.splitlines() if not line.startswith("#")]
+        lines = [line for line in text.splitlines() if line and not line.startswith("#")]
         text = "\n".join(f"{line} {now - ago}" for line in lines for ago in range(120, 0, -15))
     text = re.sub(r',\w+=""', "", text)
-    server.write(({**labels, "case": name}, samples) for labels, samples in parse_openmetrics(text))
+    server.write(
+        ({"instance": "127.0.0.1:9400", **labels, "case": name}, samples)
+        for labels, samples in parse_openmetrics(text)
+    )
     return Cluster.objects.create(
         name=name, prometheus_url=server.url, dialect={"matchers": {"case": name}}
     )
@@ -128,3 +132,29 @@ def test_sync_finds_the_right_tasks_and_a_second_run_changes_nothing(backend, sh
     assert stored() == before
     assert "0 new tasks, 0 changed" in said
     assert "busy GPU" not in said
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize("backend", KINDS[:1], indirect=True)
+@pytest.mark.parametrize(
+    ("file", "tasks", "cards", "unowned"),
+    [
+        ("dcgm-h100-k8s-excerpt", {"vllm-agg-0-vllmdecodeworker": 1}, 8, 0),
+        ("dcgm-a100-idle", {}, 1, 0),
+        ("dcgm-a100-mig-4-instances", {}, 1, 1),
+        ("dcgm-t4-k8s", {"runai-reservation-gpu-qa-mig-worker-gpu": 1}, 2, 0),
+        ("kube-state-metrics-k8s-1.35", {}, 0, 0),
+    ],
+)
+def test_real_scrapes_give_their_workloads_and_no_daemon(
+    backend, shared, file, tasks, cards, unowned
+):
+    cluster = load(backend, shared / f"exporters/real/{file}.prom", file.replace(".", "-"))
+
+    sync(file)
+
+    assert dict(Task.objects.values_list("name", "gpu_count")) == tasks
+    assert sum(node.gpu_count for node in Node.objects.all()) == cards
+    assert not Node.objects.filter(name__contains="exporter").exists()
+    source = cluster.sources.get(kind="prometheus")
+    assert sum(group.count for group in unowned_gpus(source)) == unowned

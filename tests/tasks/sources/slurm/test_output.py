@@ -168,6 +168,13 @@ def test_gres_strings(gres, gpus):
     assert fields.gres_gpus(gres) == gpus
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_saved_output_may_have_any_line_ends_and_a_zone(newline):
+    lines = ["\ufeffJobID|State|Start|NodeList", "7|RUNNING|2026-09-21T16:20:00+02:00|ash", ""]
+
+    assert [job.started for job in read_saved(newline.join(lines)).jobs] == [1790000400]
+
+
 def test_typed_gpus_are_not_counted_twice():
     assert fields.tres_gpus("cpu=8,gres/gpu:a100=4,gres/gpu=4,gres/gpumem=9") == 4
     assert fields.tres_gpus("gres/gpu:a100=4,gres/gpu:v100=1") == 5

@@ -5,11 +5,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from monitoring.sync.run import sync_cluster, sync_if_free
 from tasks.models import Cluster, Source, Task, Token
 from tasks.sources.errors import SourceError
 from tasks.sources.slurm import commands, text_output
 from tasks.sources.slurm.reporter import Reporter
-from tasks.sources.state import source_of
+from tasks.sources.state import source_of, update
 from tests.monitoring.sync.conftest import stored
 from tests.rigs.console import trainvitals
 from tests.rigs.processes import free_port, wait_until
@@ -162,6 +163,19 @@ def test_an_arrays_parts_are_tasks_by_their_raw_ids(slurm, token, live_server):
     assert (node.status, node.status_reason, node.partitions) == ("drain", "bad fan", ["gpu"])
     assert (node.gpu_count, node.cpu_cores, node.memory_bytes) == (4, 8, 8000 * 2**20)
     slurm.run("scancel", array, cpu_only)
+
+
+def test_the_console_can_run_the_commands_itself(slurm, token):
+    job = slurm.submit("--hold", "--gres=gpu:1")
+    source = source_of(Cluster.objects.get(), Source.SLURM)
+    update(source, enabled=True, options={"access": "commands"})
+
+    sync_cluster(source.cluster)
+
+    assert Task.objects.get(slurm_job_id=job).status == "pending"
+    slurm.run("scancel", job)
+    sync_if_free(source)
+    assert Task.objects.get(slurm_job_id=job).status == "cancelled"
 
 
 def test_gpus_seen_while_the_console_was_down_are_not_lost(slurm, reporter, live_server):
