@@ -24,9 +24,8 @@ def main() -> int:
     parser.add_argument("--only", choices=("simulated", "real"))
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="trainvitals-score-") as scratch:
-        for name in [name for name in os.environ if name.startswith("TRAINVITALS_")]:
-            del os.environ[name]  # Neither a site's database nor its settings.
-        os.environ |= {"DJANGO_SETTINGS_MODULE": "tests.settings", "TRAINVITALS_DATA_DIR": scratch}
+        # The tests' settings keep their own scratch database, and ignore a site's settings.
+        os.environ |= {"DJANGO_SETTINGS_MODULE": "tests.settings", "TEST_DATABASE_URL": ""}
         django.setup()
         call_command("migrate", verbosity=0)
         missed = []

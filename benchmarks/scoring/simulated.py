@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+from django.test import override_settings
+
 from monitoring.diagnosis import rounds
 from monitoring.diagnosis.history import judge_life
 from monitoring.diagnosis.models import Finding
@@ -16,6 +18,7 @@ from simulator.scenarios import RUN_SECONDS, Scenario, scenario
 from tasks.models import Task
 from tests.rigs import replay
 from tests.rigs.prometheus import Prometheus
+from tests.rigs.servers import Redis
 
 BEFORE_SECONDS = 900  # For inherited Xids.
 EARLY_SECONDS = 300  # A finding that begins this long before its fault is not about it.
@@ -54,7 +57,11 @@ def run(seeds: Sequence[int], folder: Path, past: bool) -> list[Result]:
         sites[f"every-{each.cluster.scrape_interval}s"].append(each)
     specs = [replay.on_site(each.cluster, name) for name, own in sites.items() for each in own]
     results = []
-    with Prometheus(folder, out_of_order=False) as prometheus:
+    with (
+        Prometheus(folder, out_of_order=False) as prometheus,
+        Redis(folder) as redis,
+        override_settings(REDIS_URL=redis.url),
+    ):
         load_history(specs, prometheus.url, start - BEFORE_SECONDS, end + 300)
         for name, own in sites.items():
             cluster = replay.site(name, prometheus.url)
@@ -64,9 +71,9 @@ def run(seeds: Sequence[int], folder: Path, past: bool) -> list[Result]:
                 for task in tasks:
                     judge_life(task)
             else:
-                # As on the busiest site, where tasks take the longest turns.
-                with mock.patch.object(rounds, "TASKS_A_MINUTE", 1e-3):
-                    reported = replay.watch(cluster, start + 300, end)
+                # As on the busiest site, where each task gets the fewest looks.
+                with mock.patch.multiple(rounds, TASKS_A_MINUTE=1e-3, CROWD=0):
+                    reported = replay.watch(cluster, start + 900, end)
             results += [_result(*pair, reported) for pair in zip(own, tasks, strict=True)]
     return results
 

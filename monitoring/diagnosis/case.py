@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from django.utils import timezone
 
 from monitoring.diagnosis.judge import USE_OWN_METRICS, Judgement, as_of_now
 from monitoring.diagnosis.ledger import Ledger, moment
@@ -31,7 +32,7 @@ class Case:
         """Leaves out a task that was judged, changed or deleted since it was loaded."""
         ids = [task.pk for task in tasks]
         locked = Task.objects.filter(pk__in=ids).order_by("pk").select_for_update()
-        revisions = dict(locked.values_list("pk", "placement_revision"))
+        current = set(locked.values_list("pk", "placement_revision", "status"))
         verdicts = Verdict.objects.in_bulk(ids)
         findings: dict[int, list[Finding]] = {pk: [] for pk in ids}
         for finding in Finding.objects.filter(task__in=ids):
@@ -39,7 +40,8 @@ class Case:
         cases = []
         for task in tasks:
             stored, loaded = verdicts.get(task.pk), getattr(task, "verdict", None)
-            if revisions.get(task.pk) == task.placement_revision and _mark(stored) == _mark(loaded):
+            unchanged = (task.pk, task.placement_revision, task.status) in current
+            if unchanged and _mark(stored) == _mark(loaded):
                 for finding in findings[task.pk]:
                     finding.task = task
                 verdict = stored or Verdict(task=task)
@@ -80,8 +82,8 @@ class Case:
         self.verdict.checks = {
             kind: {"possible": False, "reason": f"{why[0].upper()}{why[1:]}."} for kind in Kind
         }
-        if self.task.ended_at and not self.task.is_active:
-            self.ledger.close_all(self.task.ended_at)
+        if not self.task.is_active:
+            self.ledger.close_all(self.task.ended_at or timezone.now())
 
     def save(self) -> None:
         self.ledger.save()

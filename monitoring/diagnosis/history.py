@@ -30,6 +30,7 @@ from monitoring.diagnosis.rounds import (
 )
 from monitoring.diagnosis.team_limits import TeamLimits
 from monitoring.diagnosis.thresholds import Thresholds
+from monitoring.diagnosis.vocabulary import State
 from monitoring.prometheus.client import PrometheusError
 from monitoring.series.frame import Window
 from monitoring.series.reader import TaskReader
@@ -56,6 +57,7 @@ def catch_up(seconds: float) -> None:
         | ((changed | Q(verdict__placement_revision=None)) & ~Q(verdict__retry_at__gt=now))
         | (due & (~running | missed))
         # Its status alone may have changed, which leaves the placements as they were.
+        | (~running & Q(verdict__state=State.ABNORMAL))
         | (running & Q(verdict__due_at=None))
     )
     for task in waiting.order_by("-created_at")[:200]:

@@ -4,11 +4,13 @@ from dataclasses import replace
 
 from django.db.models import Min
 
+from monitoring import cache
 from monitoring.diagnosis.models import Finding, Verdict
 from monitoring.diagnosis.rounds import judge_running
 from monitoring.events.scan import scan
 from monitoring.prometheus.scope import Scope
 from monitoring.series.cluster_reader import ClusterReader
+from monitoring.sweep.tiles import signals_in_share, sweep_signals
 from simulator import Simulation
 from tasks.models import Cluster, Task
 from tests.rigs.simulated import register
@@ -32,15 +34,16 @@ def registered(spec, cluster, now, ended=False):
     return Task.objects.get(pk=task.pk)
 
 
-def watch(cluster, start, end, each_look=lambda now: None):
-    """Look whenever a task is due, and return when each finding was first reported."""
+def watch(cluster, start, end):
+    """Sweep whenever a task is due, and return when each finding was first reported."""
     reported, now, scanned = {}, start, start - 600
     while now <= end:
+        if cache.is_available():
+            sweep_signals(cluster, signals_in_share(0, 1), now)
         scan(ClusterReader(cluster, background=True, now=now), Scope(None), scanned, now)
         judge_running(cluster, now)
         for pk in Finding.objects.filter(task__cluster=cluster).values_list("pk", flat=True):
             reported.setdefault(pk, now)
-        each_look(now)
         due = Verdict.objects.filter(task__cluster=cluster).aggregate(at=Min("due_at"))["at"]
         scanned, now = now - 60, due.timestamp()
     return reported

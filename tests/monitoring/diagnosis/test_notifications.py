@@ -1,4 +1,6 @@
+import sqlite3
 import time
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -18,12 +20,17 @@ from tests.rigs.receivers import web_hook
 from tests.rigs.servers import Alertmanager
 
 HANG = Story().set(20, 40, **WAITING).set(20, 40, gpus=6, utilization=0)
-UNSENT = """from monitoring.diagnosis.models import Delivery
-print(Delivery.objects.filter(sent_at=None).count())"""
 
 
 def destination(channel, address, **more):
     return Destination.objects.create(name=channel, channel=channel, address=address, **more)
+
+
+def rows(console, condition):
+    with closing(sqlite3.connect(console.data_dir / "trainvitals.sqlite3", timeout=60)) as database:
+        return database.execute(
+            f"select count(*) from diagnosis_delivery where {condition}"
+        ).fetchone()[0]
 
 
 def deliver_now():
@@ -125,7 +132,7 @@ def test_a_bad_address_is_refused(db, channel, address):
 
 
 @pytest.mark.slow
-def test_alertmanager_mail_and_webhook_each_get_two_messages_across_worker_restarts(
+def test_alertmanager_mail_and_webhook_each_get_two_messages_across_a_worker_restart(
     tmp_path, hook, inbox
 ):
     begun = int(time.time()) // 30 * 30 - 1800
@@ -136,7 +143,7 @@ def test_alertmanager_mail_and_webhook_each_get_two_messages_across_worker_resta
         Alertmanager(tmp_path, {"route": route, "receivers": [forward]}) as alertmanager,
         Prometheus(tmp_path) as prometheus,
     ):
-        span = {"origin": begun, "last": 1800}
+        span = {"origin": begun, "last": 1800, "pod": None}
         prometheus.write(
             [
                 exported.gpu("DEV_GPU_UTIL", 100, **span),
@@ -156,7 +163,7 @@ def test_alertmanager_mail_and_webhook_each_get_two_messages_across_worker_resta
             body = {"name": "otter", "status": "running", "started_at": pod["started_at"]}
             task = console.api.post("tasks/", json=body | {"pods": [pod]}).json()
 
-            wait_until(lambda: direct.refused and hook.taken and inbox.messages, "the openings")
+            wait_until(lambda: hook.taken and rows(console, "attempts > 0") == 3, "the openings")
             console.kill_child("worker")
             direct.status = 200
             ended = {"status": "cancelled", "ended_at": exported.stamp(time.time())}
@@ -166,7 +173,8 @@ def test_alertmanager_mail_and_webhook_each_get_two_messages_across_worker_resta
                 "the endings",
                 seconds=240,
             )
-            assert console.shell(UNSENT) == "0"
+            wait_until(lambda: rows(console, "sent_at is not null") == 6, "the records")
+            assert rows(console, "true") == 6
 
     assert [each["event"] for each in direct.at("/hook")] == ["opened", "ended"]
     assert [each["status"] for each in hook.at("/alertmanager")] == ["firing", "resolved"]

@@ -59,7 +59,9 @@ def found(task):
     ]
 
 
-def test_a_hang_is_reported_within_ten_minutes_even_when_tasks_take_turns(prometheus, monkeypatch):
+def test_a_hang_is_reported_within_ten_minutes_even_when_tasks_take_turns(
+    prometheus, monkeypatch, redis_url
+):
     monkeypatch.setattr(rounds, "TASKS_A_MINUTE", 1e-3)
     monkeypatch.setattr(rounds, "CROWD", 0)
     task = added(prometheus, "hang")
