@@ -5,8 +5,10 @@ import contextlib
 import errno
 import os
 import shlex
+import shutil
 import signal
 import socket
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -181,7 +183,8 @@ def _start_console(
         "Prometheus": cluster.prometheus_url + (" (local)" if prometheus else ""),
         "Logs": folder.path / "logs",
     }
-    again = shlex.join(["trainvitals", "sign-in", "--data-dir", str(folder.path)])
+    program = "trainvitals" if shutil.which("trainvitals") else sys.argv[0]
+    again = shlex.join([program, "sign-in", "--data-dir", str(folder.path)])
     table = "\n".join(f"  {label:<11} {value}" for label, value in lines.items())
     say(
         f"\nTrainvitals is running at {settings.PUBLIC_URL}\n\n{table}\n\n"
