@@ -164,6 +164,8 @@ def dialect_check(survey: Survey) -> Check:
 
 
 def signals_check(survey: Survey) -> Check:
+    if not survey.names:
+        return Check("Signals", State.NOTE, "There is no exporter to tell them from.")
     missing = [
         panel
         for panel in PANELS.values()
