@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import secrets
 import tempfile
 from pathlib import Path
 
@@ -19,7 +20,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="trainvitals-bench-") as scratch:
         for name in [name for name in os.environ if name.startswith("TRAINVITALS_")]:
             del os.environ[name]  # Neither a site's database nor its settings.
-        os.environ |= {"DJANGO_SETTINGS_MODULE": "tests.settings", "TRAINVITALS_DATA_DIR": scratch}
+        os.environ |= {
+            "DJANGO_SETTINGS_MODULE": "console.settings",
+            "TRAINVITALS_DATA_DIR": scratch,
+        }
+        for name in ("SECRET_KEY", "ENCRYPTION_KEYS"):
+            os.environ[f"TRAINVITALS_{name}"] = secrets.token_hex(32)
         django.setup()
         from benchmarks.speed.measures import run
 

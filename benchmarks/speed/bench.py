@@ -148,7 +148,6 @@ class Bench:
             "TRAINVITALS_REDIS_URL": self.redis.url,
             "TRAINVITALS_REQUESTS_PER_MINUTE": "0",
         }
-        del environment["DJANGO_SETTINGS_MODULE"]
         command = [sys.executable, "-m", "console", "web", "--port", self.port]
         web = Server(
             "web",

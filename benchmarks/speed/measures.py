@@ -14,6 +14,8 @@ from benchmarks.speed.bench import Bench, Load, Site, peak_megabytes
 from benchmarks.speed.month import extend_to_a_month
 from monitoring.archive.keeper import archive_due
 from monitoring.archive.tiles import DELAY_SECONDS
+from monitoring.diagnosis.history import judge_life
+from monitoring.diagnosis.rounds import MANY_NEW_TASKS, judged_tasks
 from monitoring.events import task_events
 from monitoring.models import Archive
 from simulator import Cluster, Exporter, Fault, Kind
@@ -129,14 +131,18 @@ def sweeping(bench: Bench, site: Site, what: str, target: str) -> Rows:
     site.sweep(first)
     for task in site.tasks.values():
         task_events(task)
+    if len(site.tasks) <= MANY_NEW_TASKS:
+        for task in judged_tasks().filter(cluster=site.cluster):
+            judge_life(task, first)
     archive(closes - HOUR)
     Archive.objects.update(due_at=0)
     swept = bench.cost(site, lambda: [site.sweep(first + 60 * n) for n in range(1, SWEEPS + 1)])
+    judged = judged_tasks().filter(cluster=site.cluster)
+    assert all(task.verdict.diagnosed_until.timestamp() > first + 60 for task in judged)
     archived = bench.cost(site, lambda: archive(closes))
     ours, theirs, queries = (a / SWEEPS + b / 60 for a, b in zip(swept, archived, strict=True))
-    measured = (
-        f"{ours / 60:.3f} core, {queries:.0f} queries a minute; Prometheus {theirs / 60:.3f} core"
-    )
+    measured = f"{ours / 60:.3f} core, {queries:.0f} queries a minute"
+    measured += f"; Prometheus {theirs / 60:.3f} core"
     yield f"Sweeping, judging and archiving {what}", target, measured
 
 
@@ -162,7 +168,7 @@ def running(bench: Bench, site: Site, task: Task, repeats: int) -> Rows:
     direct = seconds(directs)
 
     def faster(loads: Sequence[Load]) -> str:
-        return f"{direct / seconds(loads):.1f} × faster ({seconds(loads):.2f} s against {direct:.1f} s)"
+        return f"{direct / seconds(loads):.1f} × faster ({seconds(loads):.2f} s)"
 
     yield "Opening the running task", "30 × faster than direct", faster(opens)
     yield (

@@ -21,7 +21,7 @@ from tasks.models import Task
 EXTRA_FRAMES: list[Callable[[Task, Window], Mapping[str, Frame]]] = []
 
 # An agent's spool, or a lagging remote write, may deliver this late.
-RECHECK_SECONDS = 3 * 3600
+RECHECK_SECONDS = 3600
 # Every node has these if it has them at all, so a gap in them may be samples that are late.
 _WATCHED = (gpu.UTILIZATION, rdma.TRANSMIT, system.LOAD)
 _EDGE_COLUMNS = 4

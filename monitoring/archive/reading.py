@@ -113,7 +113,7 @@ class ArchiveReader:
         return any(slots_over(moment, moment, each)[0] in self.tiles for each in finer)
 
     def _is_usable(self, slot: Slot) -> bool:
-        """An outdated tile is still better than nothing, once Prometheus has forgotten."""
+        """A tile that awaits replacement is still better than nothing."""
         if slot not in self.tiles:
             return False
         if slot not in self._usable:
@@ -121,9 +121,8 @@ class ArchiveReader:
             current = fingerprint(
                 self.task.cluster, self.fetcher.nodes, self.placements, window.opens, window.last
             )
-            self._usable[slot] = self.tiles[
-                slot
-            ].fingerprint == current or not self._prometheus_has(slot)
+            is_final = self.tiles[slot].fingerprint == current and not self.tiles[slot].recheck_at
+            self._usable[slot] = is_final or not self._prometheus_has(slot)
         return self._usable[slot]
 
     def _prometheus_has(self, slot: Slot) -> bool:

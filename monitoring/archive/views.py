@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from monitoring.series.attribute import device_of
+from monitoring.series.claims import device_of
 from monitoring.series.frame import Frame
 from monitoring.series.placements import Placements
 

@@ -11,7 +11,8 @@ from monitoring.catalogue.rdma import LINK_UP
 from monitoring.catalogue.types import Per, Signal
 from monitoring.events.kinds import xid_cause, xid_meaning
 from monitoring.series import merge
-from monitoring.series.attribute import by_device, device_of
+from monitoring.series.attribute import by_device
+from monitoring.series.claims import device_of
 from monitoring.series.formulas import aligned
 from monitoring.series.frame import Frame, Mask, Matrix, Row
 from monitoring.series.pauses import silences

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -77,12 +78,16 @@ def each_device(frame: Frame, unit: Unit) -> list[Series]:
     return [device_series(frame, number, unit) for number in shown]
 
 
+@lru_cache(maxsize=16)
+def _same_gpus(rows: tuple[Row, ...]) -> list[list[int]]:
+    return list(merge.group([(row.node, row.gpu, row.mig, row.uuid) for row in rows]).values())
+
+
 def once_per_device(frame: Frame) -> Frame:
     """Merge the rows of a GPU that several pods of the task held, in turn or together."""
-    groups = merge.group([(row.node, row.gpu, row.mig, row.uuid) for row in frame.rows])
-    if len(groups) == len(frame.rows) or not (frame.rows[0].gpu or frame.rows[0].uuid):
+    members = _same_gpus(frame.rows)
+    if len(members) == len(frame.rows) or not (frame.rows[0].gpu or frame.rows[0].uuid):
         return frame
-    members = list(groups.values())
     rows = [frame.rows[each[-1]] for each in members]
     copies = merge.combine(frame, members, rows, "max")
     is_split = (copies.flags & Flag.PER_PROCESS > 0)[:, None]
@@ -129,14 +134,9 @@ def _block_means(frame: Frame, most_blocks: int) -> tuple[NDArray[np.intp], Matr
     starts = np.arange(0, count, -(-count // most_blocks))
     if len(starts) == count:
         return starts, frame.values
-    # A product with a block matrix is several times faster than `reduceat` along rows.
-    member = (
-        np.searchsorted(starts, np.arange(count), "right")[:, None] - 1 == np.arange(len(starts))
-    ).astype(np.float32)
+    total = np.add.reduceat(np.where(frame.known, frame.values, np.float32(0)), starts, axis=1)
     with np.errstate(all="ignore"):
-        means = (np.where(frame.known, frame.values, 0) @ member) / (
-            frame.known.astype(np.float32) @ member
-        )
+        means = total / np.add.reduceat(frame.known, starts, axis=1, dtype=np.int16)
     return np.append(starts[1:], count) - 1, means
 
 

@@ -152,6 +152,10 @@ class Prometheus:
                 return list(found.values())
             start = until
 
+    def metric_names(self, start: float, end: float) -> list[str]:
+        data = self._call("GET", "label/__name__/values", {"start": int(start), "end": int(end)})
+        return self._decode(data, list[str] | None) or []
+
     def get(self, path: str, params: Mapping[str, Any] | None = None) -> Any:
         """GET `/api/v1/<path>` and return its `data`."""
         return self._decode(self._call("GET", path, params or {}), Any)

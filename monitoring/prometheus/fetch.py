@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from monitoring.catalogue.types import Exporter, Signal, Source
-from monitoring.prometheus.client import MAX_POINTS, Prometheus, QueryTooLargeError
+from monitoring.prometheus.client import MAX_POINTS, Prometheus, PrometheusError, QueryTooLargeError
 from monitoring.prometheus.promql import Matcher, selector
 from monitoring.prometheus.samples import Samples
 from monitoring.prometheus.scope import Narrower, Scope
@@ -63,6 +63,7 @@ class Fetcher:
     def __init__(self, prometheus: Prometheus, now: float | None = None) -> None:
         self.prometheus = prometheus
         self.now = time.time() if now is None else now
+        self._failure: PrometheusError | None = None
         # Neighbouring signals often share a metric or an input.
         self._raw = lru_cache(maxsize=1)(prometheus.raw)
         self._pieces: dict[tuple[Signal, Window, Scope], Frame] = {}
@@ -72,7 +73,14 @@ class Fetcher:
         return known_nodes(self.prometheus.cluster)
 
     def site(self, window: Window) -> Site:
-        found = survey(self.prometheus, min(window.opens, self.now), min(window.last, self.now))
+        if self._failure:
+            raise self._failure
+        try:
+            found = survey(self.prometheus, min(window.opens, self.now), min(window.last, self.now))
+        except PrometheusError as error:
+            # Each chart of a request would otherwise wait for the same failure.
+            self._failure = error
+            raise
         site = _sites.get(found)
         if site is None or (site.nodes is not self.nodes and site.nodes != self.nodes):
             # A site must not keep its key alive.

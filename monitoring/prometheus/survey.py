@@ -25,6 +25,7 @@ LIVE_SECONDS_WHEN_LARGE = 60
 PAST_SECONDS = 120
 LARGE_GPU_SERIES = 512
 DEFAULT_INTERVAL_SECONDS = 30
+ENOUGH_SAMPLES = 8
 _REMEMBERED = 16
 
 
@@ -135,9 +136,9 @@ def _ask(prometheus: Prometheus, dialect: Dialect, start: float, end: float) -> 
     is_live = end > time.time()
     end = min(end, time.time() + 60)
     warned = len(prometheus.warnings)
-    listed = prometheus.get("label/__name__/values", {"start": int(start), "end": int(end)})
+    listed = prometheus.metric_names(start, end)
     # Azure Monitor gives names back in any case.
-    folded = {str(name).lower() for name in listed or ()}
+    folded = {name.lower() for name in listed}
     names = frozenset(name for name in METRIC_NAMES if name.lower() in folded)
     matchers = dialect.extra_matchers
 
@@ -199,12 +200,12 @@ def _a_few(series: list[Labels]) -> Iterable[Labels]:
 def _spacing(prometheus: Prometheus, labels: Labels, start: float, end: float) -> float | None:
     """Measure the interval on one series, as near to the span's end as it has samples."""
     matchers = [Matcher(name, "=", value) for name, value in labels.items() if name != "__name__"]
-    query, span = selector(labels["__name__"], matchers), GRAIN_SECONDS
-    while end > start:
-        times = prometheus.raw(query, max(start, end - span), end).times
-        gaps = np.diff(times)
-        if len(gaps := gaps[gaps > 0]):
-            # Not the median: cAdvisor's own timestamps are irregular. Not the most: outages.
-            return max(round(float(np.percentile(gaps, 75, method="lower")), 1), 0.1)
-        end, span = end - span, min(span * 4, 30 * 86400)
-    return None
+    query, span = selector(labels["__name__"], matchers), 600
+    times = np.empty(0)
+    while end > start and len(times) < ENOUGH_SAMPLES:
+        times = np.union1d(times, prometheus.raw(query, max(start, end - span), end).times)
+        end, span = end - span, min(span * 6, 30 * 86400)
+    if len(times) < 2:
+        return None
+    # Not the median: cAdvisor's own timestamps are irregular. Not the most: there are outages.
+    return max(round(float(np.percentile(np.diff(times), 75, method="lower")), 1), 0.1)

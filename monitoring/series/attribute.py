@@ -1,76 +1,60 @@
 """Whose number is this? Cuts a cluster's frame down to what a task's placements earn it."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from monitoring.catalogue.types import Per
-from monitoring.series import merge
-from monitoring.series.frame import Flag, Frame, Mask, Row, Window
-from monitoring.series.placements import Placement, Placements, Span
+from monitoring.series import claims, merge
+from monitoring.series.claims import Claim, GpuClaims, Tenure, device_of
+from monitoring.series.frame import Flag, Frame, Row, Window
+from monitoring.series.placements import Placement, Placements
+from monitoring.series.rows import Rows
 
 # Within one scrape, the card's own series beats those that name a pod.
 _OWNED_HANDICAP_SECONDS = 0.5
 
 
-@lru_cache(maxsize=1 << 16)
-def device_of(row: Row, pod: str = "") -> Row:
-    """Return the row without its exporter-given owner, and with a pod's name if one is given."""
-    return row._replace(workload="", pod=pod)
+@lru_cache(maxsize=32)
+def _handicap(rows: tuple[Row, ...]) -> list[float]:
+    return [_OWNED_HANDICAP_SECONDS * bool(row.workload) for row in rows]
+
+
+@lru_cache(maxsize=32)
+def _devices(rows: tuple[Row, ...]) -> Rows:
+    return Rows.of([device_of(row) for row in rows])
 
 
 def by_device(frame: Frame) -> Frame:
     """Merge the rows of a device's successive or simultaneous owners."""
-    handicap = [_OWNED_HANDICAP_SECONDS * bool(row.workload) for row in frame.rows]
-    return merge.by_row(frame, [device_of(row) for row in frame.rows], handicap)
+    return merge.by_row(frame, _devices(frame.rows), _handicap(frame.rows))
 
 
-def outside(frame: Frame, spans: Sequence[Sequence[Span]]) -> Mask | None:
-    """Mark each row's cells whose sample was taken in none of its spans; None if there are none."""
-    window = frame.window
-    # A sample that is held into the window may be from well before it.
-    earliest = window.opens if frame.age is None else min(window.opens, _earliest_sample(frame))
-    mask = None
-    for key, numbers in merge.group([tuple(each) for each in spans]).items():
-        if any(start <= earliest and window.last <= end for start, end in key):
+def _within(frame: Frame, tenure: Tenure) -> Frame:
+    """Forget each cell whose sample was taken in none of its row's spans."""
+    window, times = frame.window, frame.window.times
+    # A sample that is held over a gap may be from well before its column.
+    oldest = window.step if frame.age is None else max(int(np.abs(frame.age).max(initial=0)), 1)
+    outside = None
+    for spans, numbers in tenure.items():
+        doubtful = np.ones(window.count, bool)
+        for start, end in spans:
+            doubtful &= (times - oldest < start) | (times + oldest > end)
+        if not doubtful.any():
             continue
-        taken = frame.sample_times[numbers]
+        cells = np.ix_(numbers, np.flatnonzero(doubtful))
+        taken = times[doubtful] - (0 if frame.age is None else frame.age[cells])
         # A line is not drawn on past the end, but a sample in the last step counts.
-        reach = np.where(frame.weight[numbers] > 0, taken, window.times)
-        inside = np.zeros(taken.shape, bool)
-        for start, end in key:
-            inside |= (np.minimum(taken, reach) >= int(start)) & (
-                np.maximum(taken, reach) <= end + 0.5
-            )
-        if mask is None:
-            mask = np.zeros(frame.values.shape, bool)
-        mask[numbers] = ~inside
-    return mask
-
-
-def _earliest_sample(frame: Frame) -> int:
-    assert frame.age is not None
-    return frame.window.first - int(frame.age[:, :1].max(initial=0))
-
-
-def _within(frame: Frame, spans: Sequence[Sequence[Span]]) -> Frame:
-    mask = outside(frame, spans)
+        reach = np.where(frame.weight[cells] > 0, taken, times[doubtful])
+        earlier, later = np.minimum(taken, reach), np.maximum(taken, reach)
+        inside = np.any([(earlier >= int(a)) & (later <= b + 0.5) for a, b in spans], axis=0)
+        if (unwanted := ~inside & ~np.isnan(frame.values[cells])).any():
+            outside = np.zeros(frame.values.shape, bool) if outside is None else outside
+            outside[cells] = unwanted
     frame = replace(frame, age=None)
-    return frame if mask is None else frame.without(mask)
-
-
-def _spans(placements: Iterable[Placement]) -> list[Span]:
-    return [(each.start, each.end) for each in placements]
-
-
-class _Claim(NamedTuple):
-    own: tuple[int, ...]  # The rows that name the pod; empty to take the device as a whole.
-    device: Row
-    flags: int
-    spans: list[Span]
+    return frame if outside is None else frame.without(outside)
 
 
 class Attribution:
@@ -82,151 +66,77 @@ class Attribution:
         self.per = per
         window = window or frame.window
         self.placements = placements.during(window.opens, window.last)
-        self.frame = self._concerning_task(frame).columns(window)
+        numbers, rows, were_housed = claims.concerning(Rows.of(frame.rows), self.placements)
+        frame = frame.take(numbers, rows)
+        self.frame = (merge.by_row(frame, rows) if were_housed else frame).columns(window)
+        self._rows = Rows.of(self.frame.rows)
 
     def on_nodes(self) -> Frame:
         """Return every device of the task's nodes, while the task was there, with no owners."""
         if self.per is Per.POD:
             return self.held()
-        by_node = self.placements.by_node
-        frame = self.frame.where(lambda row: row.node in by_node)
-        frame = by_device(frame)
-        frame = replace(frame, flags=np.zeros(len(frame.rows), np.uint8))
-        return _within(frame, [_spans(by_node[row.node]) for row in frame.rows])
+        groups, rows, tenure = claims.node_claims(self._rows, self.placements)
+        frame = merge.newest(
+            self.frame, groups, rows, _handicap(self._rows) if groups.layers else ()
+        )
+        return _within(replace(frame, flags=np.zeros(len(rows), np.uint8)), tenure)
 
     def held(self) -> Frame:
         """Return the task's own devices, for as long as it held each."""
+        if not self._rows:
+            return replace(self.frame, age=None)
         if self.per.is_gpu:
             return self._held_gpus()
-        if self.per is not Per.POD:
-            return self.on_nodes()
-        claims: dict[tuple[int, Row], list[Span]] = {}
-        for number, row in enumerate(self.frame.rows):
-            for owner in self._named_owners(row):
-                key = (number, Row(owner.node, pod=owner.pod))
-                claims.setdefault(key, []).append((owner.start, owner.end))
-        frame = self.frame.take([number for number, _ in claims], [row for _, row in claims])
-        return merge.by_row(_within(frame, list(claims.values())), frame.rows)
+        return self._pods() if self.per is Per.POD else self.on_nodes()
 
-    def _concerning_task(self, frame: Frame) -> Frame:
-        """Keep the rows that may be the task's, giving a node to those that lack one."""
-        placements = self.placements
-        nodes, workloads = frame.index_by("node"), frame.index_by("workload")
-        numbers = {number for node in placements.by_node for number in nodes.get(node, ())}
-        numbers.update(n for each in placements.by_workload for n in workloads.get(each, ()))
-        if placements.by_uuid:
-            uuids = frame.index_by("uuid")
-            numbers.update(n for uuid in placements.by_uuid for n in uuids.get(uuid, ()))
-        homes = {}
-        if "" in nodes:
-            for number in numbers:
-                if (row := frame.rows[number]).origin and (home := self._home_of(row)):
-                    homes[row.origin] = home
-        if not homes:
-            return frame.take(sorted(numbers))
-        numbers.update(n for origin in homes for n in frame.index_by("origin")[origin])
-        frame = frame.take(sorted(numbers))
-        rows = [
-            row._replace(node=homes[row.origin], origin=()) if row.origin in homes else row
-            for row in frame.rows
-        ]
-        return merge.by_row(frame, rows)
-
-    def _home_of(self, row: Row) -> str:
-        owners = self.placements.by_uuid.get(row.uuid) or self.placements.by_workload.get(
-            row.workload, ()
-        )
-        nodes = {owner.node for owner in owners}
-        return nodes.pop() if len(nodes) == 1 else ""
-
-    def _named_owners(self, row: Row) -> list[Placement]:
-        """Return the attempts that the row's workload label can mean."""
-        named = self.placements.by_workload.get(row.workload, [])
-        if here := [each for each in named if row.node and each.node == row.node]:
-            return here
-        # A pod's name is enough, but a Slurm job has the same id on all of its nodes.
-        if row.workload.startswith("slurm:") and (
-            row.node or len({each.pod for each in named}) > 1
-        ):
-            return []
-        return named
+    def _pods(self) -> Frame:
+        holders: dict[tuple[int, Row], list[Placement]] = {}
+        for number, row in enumerate(self._rows):
+            for owner in claims.named_owners(row, self.placements):
+                holders.setdefault((number, Row(owner.node, pod=owner.pod)), []).append(owner)
+        frame = self.frame.take([number for number, _ in holders], [row for _, row in holders])
+        return merge.by_row(_within(frame, claims.tenure_of(holders.values())), frame.rows)
 
     def _held_gpus(self) -> Frame:
-        frame = self.frame
-        devices = merge.group([device_of(row) for row in frame.rows])
-        claims = self._claims(devices)
-        rows = sorted(claims)
-        groups = [list(claims[row].own) or devices[claims[row].device] for row in rows]
-        handicap = [_OWNED_HANDICAP_SECONDS * bool(row.workload) for row in frame.rows]
-        held = merge.newest(frame, groups, rows, handicap)
-        flags = held.flags | np.array([claims[row].flags for row in rows], np.uint8)
-        return _within(replace(held, flags=flags), [claims[row].spans for row in rows])
-
-    def _claims(self, devices: dict[Row, list[int]]) -> dict[Row, _Claim]:
-        rows = self.frame.rows
-        on_node = merge.group([device.node for device in devices])
-        listed = list(devices)
-        by_uuid = {} if not self.placements.by_uuid else merge.group([each.uuid for each in listed])
-        labelled: dict[Placement, dict[Row, int]] = {}
-        for number, row in enumerate(rows):
-            if row.workload:
-                for owner in self._named_owners(row):
-                    labelled.setdefault(owner, {})[device_of(row)] = number
-        claims: dict[Row, _Claim] = {}
-        for placement in self.placements.all:
-            own = labelled.get(placement, {})
-            local = (
-                [listed[number] for number in on_node.get(placement.node, ())]
-                if placement.node
-                else []
-            )
-            declared = [
-                (device, name.by == "minor" and not device.minor)
-                for name in placement.gpus
-                for device in (
-                    [listed[n] for n in by_uuid.get(name.card, ())] if name.by == "uuid" else local
-                )
-                if name.matches(device)
-            ]
-            if own and (not placement.gpus or any(assumed for _, assumed in declared)):
-                chosen = [(device, False, True) for device in own]
-            elif placement.gpus:
-                chosen = [(device, assumed, False) for device, assumed in declared]
-            elif placement.gpu_count == len(local) and not any(
-                rows[n].workload for d in local for n in devices[d]
-            ):
-                # It holds as many as the node has, so there is no doubt which.
-                chosen = [(device, False, False) for device in local]
-            else:
-                continue
-            for device, assumed, by_label in chosen:
-                members = devices[device]
-                flags = self._sharing(members, placement) if len(members) > 1 else 0
-                uses_own = by_label or (flags & Flag.PER_PROCESS and device in own)
-                if not uses_own and flags:
-                    flags = Flag.SHARED
-                row = device_of(device, placement.pod)
-                if placement.node and row.node != placement.node:
-                    row = row._replace(node=placement.node, origin=())
-                earlier = claims.get(row)
-                claims[row] = _Claim(
-                    (own[device],) if uses_own else (),
-                    device,
-                    flags | (Flag.ASSUMED if assumed else 0) | (earlier.flags if earlier else 0),
-                    [*(earlier.spans if earlier else ()), (placement.start, placement.end)],
-                )
-        return claims
-
-    def _sharing(self, members: list[int], placement: Placement) -> int:
-        """Tell a shared card from one that changed hands: sharers appear in the same scrape."""
-        frame = self.frame
-        taken = frame.sample_times[members]
-        sampled = (
-            (frame.weight[members] > 0) & (taken >= placement.start) & (taken <= placement.end)
+        plan = claims.gpu_claims(self._rows, self.placements)
+        groups = plan.groups
+        flags = np.array([claim.is_assumed for claim in plan.claims], np.uint8) * int(Flag.ASSUMED)
+        shared = {n: how for n in self._overlapping(plan) if (how := self._sharing(plan.claims[n]))}
+        if shared:
+            members = [claim.usual_members for claim in plan.claims]
+            for number, how in shared.items():
+                own = plan.claims[number].own
+                is_split = how is Flag.PER_PROCESS and own is not None
+                flags[number] |= int(Flag.PER_PROCESS if is_split else Flag.SHARED)
+                if is_split and own is not None:
+                    members[number] = [own]
+            groups = merge.Groups(members)
+        held = merge.newest(
+            self.frame, groups, plan.rows, _handicap(self._rows) if groups.layers else ()
         )
-        newest = np.where(sampled, taken, 0).max(axis=0)
-        together = sampled & (taken == newest)
+        return _within(replace(held, flags=held.flags | flags), plan.tenure)
+
+    def _overlapping(self, plan: GpuClaims) -> NDArray[np.intp]:
+        """Return the claims whose device has several owners' samples in one column."""
+        if not plan.owners.layers:
+            return np.empty(0, np.intp)
+        sampled = self.frame.weight > 0
+        seen, overlaps = sampled[plan.owners.firsts], np.zeros(len(plan.rows), bool)
+        for targets, sources in plan.owners.layers:
+            overlaps[targets] |= (seen[targets] & sampled[sources]).any(axis=1)
+            seen[targets] |= sampled[sources]
+        return np.flatnonzero(overlaps)
+
+    def _sharing(self, claim: Claim) -> Flag | None:
+        """Tell a shared card from one that changed hands: sharers appear in the same scrape."""
+        frame, members = self.frame, claim.members
+        taken = frame.sample_times[members]
+        is_held = np.any(
+            [(taken >= each.start) & (taken <= each.end) for each in claim.holders], axis=0
+        )
+        sampled = (frame.weight[members] > 0) & is_held
+        together = sampled & (taken == np.where(sampled, taken, 0).max(axis=0))
         owned = np.array([bool(frame.rows[number].workload) for number in members])
         if (together[owned].any(axis=0) & together[~owned].any(axis=0)).any():
             return Flag.PER_PROCESS
-        return Flag.SHARED if (together[owned].sum(axis=0) > 1).any() else 0
+        return Flag.SHARED if (together[owned].sum(axis=0) > 1).any() else None

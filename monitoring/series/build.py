@@ -115,7 +115,7 @@ def build(
                 rows=rows,
                 plausible=signal.plausible,
             )
-            if signal.per is Per.CARD:
+            if signal.per is Per.CARD and any("GPU_I_ID" in labels for labels in samples.labels):
                 frame.flags[["GPU_I_ID" in labels for labels in samples.labels]] = Flag.SHARED
             frames.append(frame)
             parts += _parts(signal, source, samples)
@@ -130,7 +130,9 @@ def build(
         return merge.by_row(frame, frame.rows, handicap)
     # Duplicates go first, or a series that is scraped twice would be added twice.
     duplicates = merge.group(list(zip(frame.rows, parts, strict=True)))
-    frame = merge.newest(frame, list(duplicates.values()), [row for row, _ in duplicates], handicap)
+    frame = merge.newest(
+        frame, merge.Groups(list(duplicates.values())), [row for row, _ in duplicates], handicap
+    )
     wholes = merge.group(frame.rows)
     names = sorted(wholes)
     return merge.combine(frame, [wholes[name] for name in names], names, signal.combine)

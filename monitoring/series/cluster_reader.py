@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from monitoring.prometheus.scope import Scope
 from monitoring.series import codec, merge, recent
 from monitoring.series.attribute import by_device
 from monitoring.series.frame import BASE_STEP, Frame, Window, coarsen, join
+from monitoring.series.rows import Rows
 from tasks.models import Cluster
 
 # Given what is stored, says which part of it to ask Prometheus about again.
@@ -107,7 +109,7 @@ class ClusterReader:
 
     def _in_scope(self, tile: Frame, scope: Scope) -> Frame:
         """Drop other nodes' rows early, and name the nodes that became known since the sweep."""
-        if any(row.origin for row in tile.rows):
+        if any(tile.index_by("origin")):
             directory = self.fetcher.site(tile.window).directory
             homes = {
                 origin: directory.resolve(origin) for origin in tile.index_by("origin") if origin
@@ -120,17 +122,7 @@ class ClusterReader:
                     for row in tile.rows
                 ]
                 tile = merge.by_row(tile, rows)
-        if scope.nodes is None or 16 * len(scope.nodes) > len(tile.rows):
-            return tile
-        nodes, workloads, uuids = scope.nodes, scope.workloads, scope.uuids
-        return tile.where(
-            lambda row: (
-                row.node in nodes
-                or row.workload in workloads
-                or row.uuid in uuids
-                or bool(row.origin)
-            )
-        )
+        return tile if scope.nodes is None else tile.take(*_rows_in(Rows.of(tile.rows), scope))
 
     def _overlay(self, frame: Frame, signal: Signal, scope: Scope, window: Window) -> Frame:
         fresh = self._fetch(signal, window, scope)
@@ -148,3 +140,14 @@ def without_lost(frame: Frame, lost: Frame) -> Frame:
             if (row.gpu, row.uuid, row.origin) == (card.gpu, card.uuid, card.origin):
                 mask[number] |= is_lost
     return frame.without(mask)
+
+
+@lru_cache(maxsize=64)
+def _rows_in(rows: Rows, scope: Scope) -> tuple[list[int], Rows]:
+    wanted = (("node", scope.nodes or ()), ("workload", scope.workloads), ("uuid", scope.uuids))
+    found = {n for field, keys in wanted for key in keys for n in rows.index_by(field).get(key, ())}
+    found.update(
+        n for origin, numbers in rows.index_by("origin").items() if origin for n in numbers
+    )
+    numbers = sorted(found)
+    return numbers, Rows.of([rows[number] for number in numbers])

@@ -10,6 +10,7 @@ import numpy as np
 import orjson
 
 from monitoring.series.frame import CELL_ARRAYS, Frame, Row, Window
+from monitoring.series.rows import Rows
 
 _LENGTH = struct.Struct("<I")
 _TYPES = ("<f4", "<f8", "<i2", "|u1")
@@ -93,7 +94,7 @@ def _unpack(block: memoryview, dtype: np.dtype[Any], shape: tuple[int, ...]) -> 
     return together.view(dtype).reshape(shape)
 
 
-# Successive tiles have the same rows. Sharing the tuple also lets `join` skip comparing them.
+# Successive tiles have the same rows.
 @lru_cache(maxsize=32)
 def _encode_rows(rows: tuple[Row, ...]) -> bytes:
     columns = zip(Row._fields, zip(*rows, strict=True), strict=False)
@@ -111,4 +112,4 @@ def _decode_rows(block: bytes) -> tuple[Row, ...]:
     if "labels" in given:
         given["labels"] = [tuple(map(tuple, labels)) for labels in given["labels"]]
     columns = [given.get(name) or [Row._field_defaults[name]] * count for name in Row._fields]
-    return tuple(map(Row._make, zip(*columns, strict=True)))
+    return Rows.of(map(Row._make, zip(*columns, strict=True)))

@@ -2,14 +2,17 @@
 
 import enum
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from monitoring.series.rows import Row, Rows
+
+__all__ = ["BASE_STEP", "Flag", "Frame", "Row", "Summary", "Window", "coarsen", "join"]
 
 Matrix = NDArray[np.floating[Any]]
 Mask = NDArray[np.bool_]
@@ -45,7 +48,7 @@ class Window:
         """The instant after which the first column begins."""
         return self.first - self.step
 
-    @property
+    @cached_property
     def times(self) -> NDArray[np.int64]:
         return self.first + self.step * np.arange(self.count, dtype=np.int64)
 
@@ -61,34 +64,6 @@ class Window:
             Window(self.first + done * self.step, self.step, min(most_columns, self.count - done))
             for done in range(0, self.count, most_columns)
         ]
-
-
-class Row(NamedTuple):
-    """Which device a row is. Fields that do not apply are blank."""
-
-    node: str = ""
-    gpu: str = ""  # DCGM's index.
-    mig: str = ""  # The MIG instance.
-    uuid: str = ""
-    minor: str = ""
-    device: str = ""  # An RDMA device, or a mount point.
-    port: str = ""
-    workload: str = ""  # The owner that the exporter names, before attribution.
-    pod: str = ""  # The placement, after attribution.
-    origin: tuple[str, ...] = ()  # While `node` is unknown: the labels that may yet tell.
-    labels: tuple[tuple[str, str], ...] = ()  # A custom metric's own labels.
-
-    @property
-    def title(self) -> str:
-        """Name the device for people, as in "node-07 GPU 5"."""
-        if self.gpu or self.uuid:
-            return f"{self.node or self.pod} GPU {self.gpu_name or self.uuid}".strip()
-        port = f" port {self.port}" if self.port not in ("", "1") else ""
-        return f"{self.node} {self.device}{port}" if self.device else self.pod or self.node
-
-    @property
-    def gpu_name(self) -> str:
-        return f"{self.gpu}/{self.mig}" if self.mig else self.gpu
 
 
 class Flag(enum.IntFlag):
@@ -121,12 +96,15 @@ class Frame:
     # Seconds from a cell's newest sample to its column's time. Attribution uses and drops it.
     age: NDArray[np.int16] | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rows", Rows.of(self.rows))
+
     @classmethod
     def of(cls, window: Window, rows: Sequence[Row], values: Any) -> "Frame":
         """Make a frame in which each known value is one sample."""
         matrix = np.asarray(values, dtype=np.float32).reshape(len(rows), window.count)
         weight = (~np.isnan(matrix)).astype(np.float32)
-        return cls(window, tuple(rows), matrix, weight, np.zeros(len(rows), np.uint8))
+        return cls(window, Rows.of(rows), matrix, weight, np.zeros(len(rows), np.uint8))
 
     @classmethod
     def empty(cls, window: Window) -> "Frame":
@@ -148,30 +126,23 @@ class Frame:
     def has_data(self) -> bool:
         return bool(self.known.any())
 
-    @property
+    @cached_property
     def sample_times(self) -> NDArray[np.int64]:
         """When each cell's newest sample was taken, as far as that is known."""
         times = self.window.times
         return np.broadcast_to(times, self.values.shape) if self.age is None else times - self.age
 
-    def index_by(self, field: str) -> dict[str, list[int]]:
-        """Group row numbers by a field of `Row`. The result is kept, for frames that are shared."""
-        if field not in self._indexes:
-            index, position = defaultdict(list), Row._fields.index(field)
-            for number, row in enumerate(self.rows):
-                index[row[position]].append(number)
-            self._indexes[field] = dict(index)
-        return self._indexes[field]
-
-    @cached_property
-    def _indexes(self) -> dict[str, dict[Any, list[int]]]:
-        return {}
+    def index_by(self, field: str) -> dict[Any, list[int]]:
+        """Group row numbers by a field of `Row`. The result is shared: do not change it."""
+        return Rows.of(self.rows).index_by(field)
 
     def take(self, numbers: Sequence[int], rows: Sequence[Row] | None = None) -> "Frame":
         """Keep these rows, under new names if `rows` is given."""
-        names = tuple(rows) if rows is not None else tuple(self.rows[n] for n in numbers)
+        names = None if rows is None else Rows.of(rows)
         if len(numbers) == len(self.rows) and list(numbers) == list(range(len(numbers))):
-            return replace(self, rows=names)
+            return self if names is None or names is self.rows else replace(self, rows=names)
+        if names is None:
+            names = Rows.of([self.rows[number] for number in numbers])
         picked = np.asarray(numbers, dtype=np.intp)
         return self._map(lambda cells: cells[picked], rows=names, flags=self.flags[picked])
 
@@ -208,6 +179,21 @@ class Frame:
 CELL_ARRAYS = ("values", "weight", "lows", "highs", "age")
 
 
+@lru_cache(maxsize=32)
+def _union(
+    lists: tuple[tuple[Row, ...], ...],
+) -> tuple[tuple[Row, ...], dict[tuple[Row, ...], Any]]:
+    """Return all of the lists' rows, and where each list's own are among them."""
+    if len(lists) == 1:
+        return lists[0], {lists[0]: slice(None)}
+    rows = Rows.of(sorted({row for each in lists for row in each}))
+    numbers = {row: number for number, row in enumerate(rows)}
+    return rows, {
+        each: slice(None) if each == rows else np.array([numbers[row] for row in each])
+        for each in lists
+    }
+
+
 def join(frames: Sequence[Frame], window: Window) -> Frame:
     """Lay frames of one step side by side in time. Where two hold a cell, the later one wins."""
     frames = [frame for frame in frames if frame.rows]
@@ -215,9 +201,7 @@ def join(frames: Sequence[Frame], window: Window) -> Frame:
         return Frame.empty(window)
     if len(frames) == 1 and frames[0].window == window:
         return frames[0]
-    rows = frames[0].rows
-    if any(frame.rows is not rows and frame.rows != rows for frame in frames):
-        rows = tuple(sorted({row for frame in frames for row in frame.rows}))
+    rows, places = _union(tuple(dict.fromkeys(frame.rows for frame in frames)))
     shape, dtype = (len(rows), window.count), frames[0].values.dtype
     arrays: dict[str, Any] = {
         "values": np.full(shape, np.nan, dtype),
@@ -228,12 +212,8 @@ def join(frames: Sequence[Frame], window: Window) -> Frame:
     if all(frame.age is not None for frame in frames):
         arrays["age"] = np.zeros(shape, np.int16)
     flags = np.zeros(len(rows), np.uint8)
-    numbers: dict[Row, int] = {}
     for frame in frames:
-        place: Any = slice(None)
-        if frame.rows is not rows and frame.rows != rows:
-            numbers = numbers or {row: number for number, row in enumerate(rows)}
-            place = [numbers[row] for row in frame.rows]
+        place = places[frame.rows]
         flags[place] |= frame.flags
         common = frame.window.clip(window.first, window.last)
         if common.count:

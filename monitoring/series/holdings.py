@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from statistics import median_high
 
 import numpy as np
@@ -25,13 +26,24 @@ def holdings(
             pods[each.pod].append((each.start, each.end))
         return {pod: merged(spans) for pod, spans in pods.items()}
     if per.is_gpu and not whole_nodes:
+        if (
+            len({(each.pod, each.node) for each in placements.all}) == len(placements.all)
+            and not frame.flags.any()
+        ):
+            return _gpus_by_name(frame.rows, per, placements)
         return _gpus(frame, per, placements)
-    seen = Counter(row.node for row in frame.rows)
+    seen = {node: len(numbers) for node, numbers in frame.index_by("node").items()}
     usual = median_high(seen.values()) if seen else 1
     return {
         node: merged([(each.start, each.end) for each in there]) * seen.get(node, usual)
         for node, there in placements.by_node.items()
     }
+
+
+@lru_cache(maxsize=16)
+def _gpus_by_name(rows: tuple[Row, ...], per: Per, placements: Placements) -> Holdings:
+    """With one attempt of each pod and nothing shared, the values do not matter."""
+    return _gpus(Frame.of(Window(0, 1, 0), rows, []), per, placements)
 
 
 def _gpus(frame: Frame, per: Per, placements: Placements) -> Holdings:

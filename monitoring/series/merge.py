@@ -2,11 +2,13 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from monitoring.series.frame import CELL_ARRAYS, Frame, Row
+from monitoring.series.rows import Rows
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -18,37 +20,48 @@ def group(keys: Sequence[Key]) -> dict[Key, list[int]]:
     return groups
 
 
-def _layers(groups: Sequence[list[int]]) -> list[tuple[list[int], list[int]]]:
-    """Pair each group with its second member, then its third, so that merging is vectorised."""
-    layers: list[tuple[list[int], list[int]]] = []
-    for target, members in enumerate(groups):
-        for depth in range(len(members) - 1):
-            if depth == len(layers):
-                layers.append(([], []))
-            layers[depth][0].append(target)
-            layers[depth][1].append(members[depth + 1])
-    return layers
+class Groups:
+    """Lists of row numbers, laid out so that merging is vectorised."""
+
+    def __init__(self, members: Sequence[list[int]]) -> None:
+        self.firsts = [each[0] for each in members]
+        # Each group paired with its second member, then with its third, and so on.
+        layers: list[tuple[list[int], list[int]]] = []
+        for target, each in enumerate(members):
+            for depth in range(len(each) - 1):
+                if depth == len(layers):
+                    layers.append(([], []))
+                layers[depth][0].append(target)
+                layers[depth][1].append(each[depth + 1])
+        self.layers = [(np.array(targets), np.array(sources)) for targets, sources in layers]
 
 
 def newest(
-    frame: Frame, groups: Sequence[list[int]], rows: Sequence[Row], handicap: Sequence[float] = ()
+    frame: Frame, groups: Groups, rows: Sequence[Row], handicap: Sequence[float] = ()
 ) -> Frame:
     """Keep each cell's newest sample. A row's handicap is added to its age, in seconds."""
-    best = frame.take([members[0] for members in groups], rows)
-    layers = _layers(groups)
-    if not layers:
+    best = frame.take(groups.firsts, rows)
+    if not groups.layers:
         return best
-    age = np.zeros(frame.values.shape, np.float32) if frame.age is None else np.abs(frame.age)
-    extra = np.asarray(handicap, np.float32)[:, None] if len(handicap) else 0
-    score = np.where(frame.known, age + extra, np.inf)
-    leading = score[[members[0] for members in groups]]
-    for targets, sources in layers:
-        # On a tie the later series wins: a restarted container sorts no worse than the dead one.
-        wins = (score[sources] <= leading[targets]) & frame.known[sources]
-        leading[targets] = np.where(wins, score[sources], leading[targets])
+    extra = (
+        np.asarray(handicap, np.float32) if len(handicap) else np.zeros(len(frame.rows), np.float32)
+    )
+    holder = np.broadcast_to(np.array(groups.firsts)[:, None], best.values.shape).astype(np.int32)
+    for targets, sources in groups.layers:
+        # Rivals seldom overlap for long, so this goes by cell and not by row.
+        pair, column = np.nonzero(frame.known[sources])
+        cell, rival = (targets[pair], column), (sources[pair], column)
+        lead = extra[holder[cell]] - extra[rival[0]]
+        if best.age is not None and frame.age is not None:
+            lead += np.abs(best.age[cell]) - np.abs(frame.age[rival])
+        # On a tie, the larger: MIG instances repeat their card's value, give or take a few watts.
+        held = best.values[cell]
+        wins = np.isnan(held) | (lead > 0) | ((lead == 0) & (frame.values[rival] > held))
+        cell, rival = (cell[0][wins], column[wins]), (rival[0][wins], column[wins])
+        holder[cell] = rival[0]
         for name in CELL_ARRAYS:
             if (cells := getattr(best, name)) is not None:
-                cells[targets] = np.where(wins, getattr(frame, name)[sources], cells[targets])
+                cells[cell] = getattr(frame, name)[rival]
         best.flags[targets] |= frame.flags[sources]
     return best
 
@@ -57,8 +70,8 @@ def combine(
     frame: Frame, groups: Sequence[list[int]], rows: Sequence[Row], how: Literal["sum", "max"]
 ) -> Frame:
     """Add up, or take the largest of, whichever parts are known."""
-    whole = frame.take([members[0] for members in groups], rows)
-    layers = _layers(groups)
+    whole = frame.take((laid_out := Groups(groups)).firsts, rows)
+    layers = laid_out.layers
     for targets, sources in layers:
         missing = np.isnan(whole.values[targets])
         both = ~missing & frame.known[sources]
@@ -101,6 +114,12 @@ def stack(frames: Sequence[Frame]) -> Frame:
 
 def by_row(frame: Frame, rows: Sequence[Row], handicap: Sequence[float] = ()) -> Frame:
     """Rename the rows, merge those that now share a name, and sort them."""
+    return newest(frame, *_same_names(Rows.of(rows)), handicap)
+
+
+@lru_cache(maxsize=64)
+def _same_names(rows: Rows) -> tuple[Groups, Rows]:
     groups = group(rows)
-    names = sorted(groups)
-    return newest(frame, [groups[name] for name in names], names, handicap)
+    names = Rows.of(sorted(groups))
+    # Owned rows sort last, and usually have the most samples, which the first should.
+    return Groups([groups[name][::-1] for name in names]), names

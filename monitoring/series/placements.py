@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from monitoring.prometheus.dialect import pod_workload, slurm_workload, wrapper_workload
@@ -25,12 +25,15 @@ class GpuName(NamedTuple):
     card: str
     mig: str
 
-    @classmethod
-    def parse(cls, text: str) -> "GpuName":
+    @staticmethod
+    @lru_cache(maxsize=1 << 15)
+    def parse(text: str) -> "GpuName":
         card, _, mig = text.partition("/")
         if card.startswith("minor:"):
-            return cls("minor", card.removeprefix("minor:"), mig)
-        return cls("gpu", card, mig) if card.isdigit() else cls("uuid", normal_uuid(card), mig)
+            return GpuName("minor", card.removeprefix("minor:"), mig)
+        return (
+            GpuName("gpu", card, mig) if card.isdigit() else GpuName("uuid", normal_uuid(card), mig)
+        )
 
     def matches(self, row: Row) -> bool:
         if self.mig and row.mig and self.mig != row.mig:
@@ -86,6 +89,16 @@ class Placements:
             for task_id, *pod in pods.exclude(started_at=None).values_list(*fields):
                 found[task_id].append(_placement(by_id[task_id], *pod))
         return {task_id: cls(placements) for task_id, placements in found.items()}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Placements) and self.all == other.all
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self.all)
 
     def __bool__(self) -> bool:
         return bool(self.all)

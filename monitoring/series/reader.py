@@ -110,12 +110,17 @@ class TaskReader:
         window, times = stored.window, stored.window.times
         by = "workload" if signal.per is Per.POD else "node"
         index = stored.index_by(by)
-        complete = bool(stored.known[:, times <= self.now - EDGE_SECONDS].all())
+        # One row that is whole between the edges answers for its node.
+        start, end = self.placements.life
+        inner = stored.columns(
+            window.clip(start + EDGE_SECONDS, min(end, self.now) - EDGE_SECONDS - window.step)
+        )
+        is_whole = inner.known.all(axis=1).tolist()
         lacking, columns = [], np.zeros(window.count, bool)
         for each in self.placements.during(window.opens, window.last).all:
             keys = each.workloads if by == "workload" else (each.node,)
             numbers = [number for key in keys for number in index.get(key, ())]
-            if numbers and complete:
+            if any(is_whole[number] for number in numbers):
                 continue
             due = (times >= each.start + EDGE_SECONDS) & (
                 times <= min(each.end, self.now) - EDGE_SECONDS

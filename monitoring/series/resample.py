@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from monitoring.prometheus.samples import Samples
 from monitoring.series.frame import Frame, Row, Summary, Window
+from monitoring.series.rows import Rows
 
 Vector = NDArray[np.float64]
 
@@ -67,7 +68,7 @@ def resample(
     A column summarises the samples inside it. A column without one joins its neighbours unless a
     scrape was missed. Samples that are not finite or not plausible leave a gap.
     """
-    names = tuple(rows) if rows is not None else (Row(),) * len(samples)
+    names = Rows.of(rows) if rows is not None else (Row(),) * len(samples)
     if not len(samples) or not window.count:
         return Frame.of(window, names, np.full((len(names), window.count), np.nan))
     times, values = samples.times, samples.values
@@ -100,18 +101,25 @@ def resample(
         None if weight is None else weight[inside],
         sampling.reading.summary,
     )
-    if not np.isnan(frame.values).any():
+    if frame.weight.all():
         return frame
-    if sampling.reading is Reading.RATE:
+    # Only a sample beside an empty column can fill one, and those are usually few.
+    is_rate = sampling.reading is Reading.RATE
+    beside = np.clip(column + (-1 if is_rate else 1), 0, window.count - 1)
+    near = np.flatnonzero(valid & (frame.weight.ravel()[series * window.count + beside] == 0))
+    after = np.append(before[1:], np.inf)[near]
+    series, times, values, column = series[near], times[near], values[near], column[near]
+    if is_rate:
         # A rate describes the time since the sample before.
-        since = np.where(valid, times - before, times)
+        since = times - before[near]
         begin = np.floor((since - window.first) / window.step).astype(np.intp) + 1
         end = column
     else:
-        begin, end = column + 1, _end_of_hold(window, times, before, interval, reach, now)
+        own = interval[near] if np.ndim(interval) else interval
+        begin, end = column + 1, _end_of_hold(window, times, after, own, own * sampling.slack, now)
         if sampling.reading is Reading.INCREASE:
             values = np.zeros_like(values)
-    return _fill(frame, series, times, values, np.where(valid, begin, end), end)
+    return _fill(frame, series, times, values, begin, end)
 
 
 def _own_intervals(
@@ -124,10 +132,9 @@ def _own_intervals(
 
 
 def _end_of_hold(
-    window: Window, times: Vector, before: Vector, interval: Any, reach: Any, now: float
+    window: Window, times: Vector, after: Vector, interval: Any, reach: Any, now: float
 ) -> NDArray[np.intp]:
     """Return the first column that each sample no longer speaks for."""
-    after = np.append(before[1:], np.inf)
     until = times + np.where(after <= reach, after, interval)
     end = np.ceil((until - window.first) / window.step).astype(np.intp)
     present = math.ceil((now - window.first) / window.step) + 1
@@ -169,7 +176,7 @@ def _summarise(
                 weighted = values if weight is None else values * weight
                 sums = np.add.reduceat(weighted, starts, dtype=np.float64)
                 values = (sums / total).astype(values.dtype)
-    age = _age(window.first + cell % window.count * window.step - times)
+    age = _age(np.ceil(times / window.step) * window.step - times)
     return Frame(
         window,
         rows,

@@ -18,16 +18,16 @@ PART_SECONDS = 300
 
 def _seconds_held(frame: Frame, placements: Placements, now: float) -> Matrix:
     """Return for how long each cell's GPU was held, counting a GPU that pods share only once."""
+    spans = [
+        tuple(
+            (p.start, p.end) for p in placements.by_pod.get(row.pod, ()) if p.node in (row.node, "")
+        )
+        for row in frame.rows
+    ]
     seconds = np.zeros(frame.values.shape)
-    for pod, numbers in frame.index_by("pod").items():
-        for node, places in merge.group([frame.rows[number].node for number in numbers]).items():
-            spans = [
-                (p.start, p.end) for p in placements.by_pod.get(pod, ()) if p.node in (node, "")
-            ]
-            seconds[[numbers[place] for place in places]] = seconds_in_columns(
-                merged(spans), frame.window, now
-            )
-    seconds[~frame.known] = 0
+    for held, numbers in merge.group(spans).items():
+        seconds[numbers] = seconds_in_columns(merged(list(held)), frame.window, now)
+    seconds *= frame.known
     for numbers in merge.group([(row.node, row.gpu, row.mig) for row in frame.rows]).values():
         if len(numbers) > 1:
             total = seconds[numbers].sum(axis=0)

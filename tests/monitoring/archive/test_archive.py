@@ -271,11 +271,11 @@ def test_an_hour_with_a_gap_is_made_again_for_late_samples(tmp_path, storage, em
         )
         api = Api(server.url)
         task = api.task(pod(last=3000, origin=origin))
-        archive(api)
+        archive_due(api.cluster, 60, now=origin + 4000)
         assert Task.objects.get(pk=task).summary.unmeasured_hours == pytest.approx(0.25)
         server.write([gpu("DEV_GPU_UTIL", 50, first=930, last=1800, origin=origin)])
         assert set(api.panel(task).lines["mean"]["values"]) == {50}
-        archive_due(api.cluster, 60, now=origin + 5 * 3600)
+        archive(api)
     forget(api, emptied)
 
     assert set(api.panel(task).lines["mean"]["values"]) == {50}

@@ -218,10 +218,8 @@ def test_viewers_of_one_thing_share_one_computation(redis_url):
 
 
 def test_a_fetch_that_is_too_large_for_prometheus_is_split(tmp_path):
-    with Prometheus(tmp_path, flags=["--query.max-samples=60"]) as server:
-        server.write([gpu("DEV_GPU_UTIL", 70, index=n, last=3000) for n in range(2)])
+    with Prometheus(tmp_path, flags=["--query.max-samples=150"]) as server:
+        server.write([gpu("DEV_GPU_UTIL", 70, index=n, last=3000) for n in range(4)])
         api = Api(server.url)
-        api.cluster.dialect = {"scrape_interval_seconds": 30}
-        api.cluster.save()
 
         assert set(api.panel(api.task(pod(last=3000))).lines["mean"]["values"]) == {70}
