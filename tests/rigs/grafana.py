@@ -9,7 +9,9 @@ class Viewer:
     def __init__(self, prometheus_url, dashboard, at=None, **chosen):
         """Variables take the value in `chosen`, else "All", else their first value."""
         self.url, self.at, self.values = prometheus_url, at, {"__rate_interval": "2m"}
-        self.panels = {p["title"]: p for p in dashboard["panels"] if p["type"] != "row"}
+        panels = [panel for panel in dashboard["panels"] if panel["type"] != "row"]
+        self.panels = {panel["title"]: panel for panel in panels}
+        assert len(self.panels) == len(panels), "Two panels have one title."
         self.session = requests.Session()
         self.session.trust_env = False
         for variable in dashboard["templating"]["list"][1:]:

@@ -70,7 +70,7 @@ def cluster(name: str, queries: Queries) -> Board:
     means = [("held by tasks", queries.utilization()), ("all GPUs", queries.cluster_utilization())]
     board.chart("GPU utilization", means, "The mean of the GPUs that report.", "percent", width=12)
     gpus = [("all", queries.gpus()), ("allocated", queries.gpus("allocated")), ("used", used)]
-    board.chart("GPUs", gpus, "From allocated to used, the gap is wasted.", width=12)
+    board.chart("GPUs over time", gpus, "From allocated to used, the gap is wasted.", width=12)
     rate = [("faulty", queries.failure_rate())]
     board.chart("GPU failure rate", rate, "Faulty cards as a share of all.", "percent", width=12)
     return board

@@ -82,7 +82,7 @@ def test_a_metrics_token_reads_the_placements_of_its_own_cluster_only(small):
 
 
 def site(origin):
-    """Slurm, the names of dcgm-exporter 4.9, no label that names a node or a job, and a twin site."""
+    """The names of dcgm-exporter 4.9, no label that names a node or a job, and a twin site."""
     for name, factor in (("a", 1), ("b", 0.5)):
         common = {"origin": origin, "site": name, "last": 630}
         for node, ratios in (("ash", (0.8, 0.6)), ("birch", (0.1, 1.0))):
