@@ -104,7 +104,10 @@ async def measure(console: Console, roots: list[int], count: int) -> list[tuple[
 
     agents = [asyncio.create_task(fleet.serve(node)) for node in fleet.secrets]
     await asyncio.sleep(INTERVAL_SECONDS)
+    calls = fleet.replies.total()
     idle = await cores_used(roots, 2 * INTERVAL_SECONDS)
+    # A starved console would look cheap by answering fewer.
+    polls_per_second = (fleet.replies.total() - calls) / (2 * INTERVAL_SECONDS)
 
     before = cpu_seconds(roots)
     job = await asyncio.to_thread(jobs.start, jobs.command("echo ok"), concurrency="100%")
@@ -128,6 +131,7 @@ async def measure(console: Console, roots: list[int], count: int) -> list[tuple[
     return [
         ("Console and PostgreSQL, no agent asking", f"{baseline:.2f} cores", ""),
         (f"With {count:,} idle agents", f"{idle:.2f} cores ({idle / baseline:.1f}×)", "under 0.5"),
+        ("Their polls a second", f"{polls_per_second:.0f}", f"{count / INTERVAL_SECONDS:.0f}"),
         (
             "From making the job to its last result",
             f"{seconds:.1f} s, {seconds / INTERVAL_SECONDS:.1f} intervals",

@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 from uuid import UUID
@@ -31,10 +32,14 @@ class GoneError(Exception):
     """The agent should forget this work. If it is still wanted, it will be offered again."""
 
 
-def poll(agent: Agent, message: Poll) -> dict[str, Any]:
+def _results_for(agent: Agent, holding: list[str]) -> Iterable[Any]:
+    concerns = Q(status__in=Result.OPEN) | Q(work_id__in=holding)
+    return Result.objects.filter(concerns, node=agent.node_id).values_list(*_POLLED, named=True)
+
+
+def poll(agent: Agent, message: Poll, has_work: bool) -> dict[str, Any]:
     interval = conf.POLL_SECONDS.value
-    concerns = Q(status__in=Result.OPEN) | Q(work_id__in=message.holding)
-    rows = Result.objects.filter(concerns, node=agent.node_id).values_list(*_POLLED, named=True)
+    rows = _results_for(agent, message.holding) if has_work or message.holding else ()
     offers, cancel, wait = [], [], interval
     settings_underway = set()
     for row in rows:

@@ -22,6 +22,14 @@ T = TypeVar("T")
 VERSION = 1
 # A megabyte of output, in which JSON may spell each byte with six.
 MAX_BODY_BYTES = 7 * 2**20
+# An idle poll's only query. It is written out because building it would cost more than running it.
+_CALLER = """
+    SELECT agent.*, EXISTS (
+        SELECT 1 FROM jobs_result WHERE node_id = agent.node_id AND status IN ('pending', 'running')
+    ) AS has_work
+    FROM jobs_agent agent JOIN tasks_token token ON token.id = agent.token_id
+    WHERE token.digest = %s AND token.revoked_at IS NULL
+"""
 
 
 class RefusedError(Exception):
@@ -51,11 +59,10 @@ def _secret(request: HttpRequest) -> str:
 
 def _agent(request: HttpRequest) -> Agent:
     digest = hashlib.sha256(_secret(request).encode()).hexdigest()
-    try:
-        return Agent.objects.get(token__digest=digest, token__revoked_at=None)
-    except Agent.DoesNotExist:
-        detail = "This agent's credential is unknown or revoked. Give it a new enrolment token."
-        raise RefusedError(401, "unauthorized", detail) from None
+    for agent in Agent.objects.raw(_CALLER, [digest]):
+        return agent
+    detail = "This agent's credential is unknown or revoked. Give it a new enrolment token."
+    raise RefusedError(401, "unauthorized", detail)
 
 
 def _read(request: HttpRequest, kind: type[T]) -> T:
@@ -85,7 +92,8 @@ def enroll(request: HttpRequest) -> dict[str, Any]:
 
 @_endpoint
 def poll(request: HttpRequest) -> dict[str, Any]:
-    return dispatch.poll(_agent(request), _read(request, messages.Poll))
+    agent = _agent(request)
+    return dispatch.poll(agent, _read(request, messages.Poll), vars(agent)["has_work"])
 
 
 @_endpoint

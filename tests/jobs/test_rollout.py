@@ -199,8 +199,8 @@ def test_agents_ask_every_15_s_with_jitter_and_sooner_during_a_job(jobs, ash):
     assert ash.poll()["poll_seconds"] <= 1.2
 
 
-def test_an_idle_poll_costs_two_queries(ash, django_assert_num_queries):
-    with django_assert_num_queries(2):
+def test_an_idle_poll_costs_one_query(ash, django_assert_num_queries):
+    with django_assert_num_queries(1):
         ash.poll()
 
 
