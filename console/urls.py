@@ -5,6 +5,7 @@ from django.urls import include, path
 urlpatterns = [
     path("", include(f"{package}.urls"))
     for package in (
+        "jobs",  # First, since agents' polls outnumber all other requests.
         "console.accounts",
         "console.pages",
         "console.operations",
@@ -18,7 +19,6 @@ urlpatterns = [
         "monitoring.sync",
         "monitoring.dashboards",
         "monitoring.diagnosis",
-        "jobs",
     )
 ]
 
