@@ -128,7 +128,7 @@ def _particulars(
     request: HttpRequest, dashboard: Dashboard, fixed: Mapping[str, str]
 ) -> dict[str, Any]:
     if isinstance(dashboard, ClusterDashboard):
-        return {"map_data": _as_script_text(dashboard.map_data())}
+        return {"map_data": _as_element_text(dashboard.map_data())}
     if isinstance(dashboard, nodes.NodesDashboard):
         return _listing(request, dashboard, listing.table_named(dashboard, "nodes"), fixed)
     if isinstance(dashboard, nodes.NodeDashboard):
@@ -150,6 +150,6 @@ def _sections(dashboard: Dashboard, sections: Mapping[str, Sequence[str]]) -> di
     }
 
 
-def _as_script_text(json: bytes) -> SafeString:
-    """As `json_script` does, for JSON that is already encoded."""
+def _as_element_text(json: bytes) -> SafeString:
+    """Escape within the JSON, which is shorter than an HTML entity for each of its quotes."""
     return mark_safe(json.decode().replace("<", "\\u003C").replace("&", "\\u0026"))
