@@ -21,6 +21,7 @@ from monitoring.diagnosis.observe.incidents import task_incidents
 from monitoring.diagnosis.observe.view import View
 from monitoring.diagnosis.rounds import (
     CONTEXT_SECONDS,
+    MANY_NEW_TASKS,
     MINUTE,
     gpu_models,
     judged_tasks,
@@ -60,7 +61,11 @@ def catch_up(seconds: float) -> None:
         | (~running & Q(verdict__state=State.ABNORMAL))
         | (running & Q(verdict__due_at=None))
     )
-    for task in waiting.order_by("-created_at")[:200]:
+    # An import of thousands must hold up neither what runs now nor the news that trouble ended.
+    urgent = waiting.filter((running & Q(verdict=None)) | Q(verdict__state=State.ABNORMAL))
+    first = urgent.order_by("-gpu_count")[:MANY_NEW_TASKS]
+    newest = waiting.order_by("-created_at")[:200]
+    for task in dict.fromkeys([*newest[:1], *first, *newest]):
         judge_life(task)
         if time.monotonic() > deadline:
             return

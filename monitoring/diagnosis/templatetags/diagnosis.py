@@ -43,7 +43,9 @@ def look_of(task: Task) -> Look | None:
     if state == State.ABNORMAL:
         return Look(verdict.get_kind_display(), tone(verdict.severity), summary, url, True)
     shade = {State.HEALTHY: "good", State.HAD_PROBLEMS: "warn"}.get(state, "quiet")
-    return Look(state.label, shade, summary, url)
+    # "Healthy" would read oddly beside "Failed".
+    label = "No findings" if state == State.HEALTHY and not task.is_active else state.label
+    return Look(label, shade, summary, url)
 
 
 @register.filter
