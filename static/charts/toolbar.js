@@ -59,7 +59,11 @@ export function mountToolbar(toolbar) {
     wider: () => view.move(-0.5, 0.5),
     reset: () => view.update({ start: null, end: null, ...(isLive() && { refresh: null }) }),
     live: () => (isLive() ? actions.reset() : view.update(LIVE)),
-    refresh: () => view.refresh(),
+    refresh() {
+      // One turn only: an endless animation would take the time that the charts need.
+      if (!matchMedia("(prefers-reduced-motion)").matches) part("refresh").firstElementChild.animate({ rotate: "-180deg" }, 300);
+      view.refresh();
+    },
   };
 
   function render() {
