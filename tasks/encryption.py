@@ -4,12 +4,17 @@ import base64
 import hashlib
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import models
+
+if TYPE_CHECKING:  # The column is text, and the attribute is not.
+    _TextColumn = models.TextField[Any, Any]
+else:
+    _TextColumn = models.TextField
 
 
 def cipher(keys: Sequence[str] | None = None) -> MultiFernet:
@@ -20,12 +25,8 @@ def cipher(keys: Sequence[str] | None = None) -> MultiFernet:
     return MultiFernet([Fernet(base64.urlsafe_b64encode(digest)) for digest in digests])
 
 
-class EncryptedJSONField(models.TextField):
+class EncryptedJSONField(_TextColumn):
     """Any JSON value, encrypted in the database. It cannot be filtered on."""
-
-    # How django-stubs learns that the attribute is not text.
-    _pyi_private_set_type: Any
-    _pyi_private_get_type: Any
 
     def from_db_value(self, value: str | None, *_: Any) -> Any:
         if value is None:
