@@ -18,7 +18,7 @@ from agent.remote_write.outbox import Outbox
 
 log = logging.getLogger(__name__)
 
-FLUSH_SECONDS = 3
+FLUSH_SECONDS = 4
 DRAIN_SECONDS = 2
 
 

@@ -25,18 +25,18 @@ NOMINAL_MS = 1
 class Tick:
     """The samples of one second."""
 
-    __slots__ = ("_late", "_nominal", "points", "second")
+    __slots__ = ("_moment", "_until", "points", "second")
 
     def __init__(self, second: int) -> None:
         self.second = second
         self.points: list[Point] = []
-        self._nominal = stamp(second * 1000 + NOMINAL_MS)
-        self._late = second + ON_TIME_SECONDS
+        self._moment = stamp(second * 1000 + NOMINAL_MS)
+        self._until = second + ON_TIME_SECONDS
 
     def add(self, series: Series, value: bytes) -> None:
-        now = time.time()
-        moment = self._nominal if now < self._late else stamp(int(now * 1000))
-        self.points.append((series, value + moment))
+        if (now := time.time()) >= self._until:
+            self._moment, self._until = stamp(int(now * 1000)), now + 0.001
+        self.points.append((series, value + self._moment))
 
 
 class Output:
@@ -169,7 +169,7 @@ class Port:
 
     def _open(self, counters: list[Counter]) -> None:
         self._layout = self._slow_texts = None
-        self._folders = [str(self.folder / f) for f in FOLDERS if (self.folder / f).is_dir()]
+        self._folders = list(filter(os.path.isdir, (f"{self.folder}/{name}" for name in FOLDERS)))
         layout = self._look()
         now = time.time_ns()
         for counter in counters:

@@ -49,14 +49,15 @@ def test_single_bursts_are_drawn_live_at_their_true_height(
     def advance(second):  # A burst ends at every fifth second.
         set_counter(counter, (second // 5 - began) * int(BURST_BYTES) // 4)
 
-    def fresh_bursts():
-        """The last ten seconds drawn, if they are two bursts and the later is under 10 s old."""
+    def shows_fresh_bursts():
+        """Polled, since on a busy machine the made-up traffic itself can miss its second."""
         times, values = page.evaluate(DRAWN)
-        known = [(t, v) for t, v in zip(times, values, strict=True) if v is not None][-10:]
-        bursts = [(t, v) for t, v in known if v > 0]
-        is_true = [v for _, v in bursts] == pytest.approx([BURST_BYTES] * 2, rel=0.03)
-        # The column of a burst ends one second after the burst does, and two after its start.
-        return is_true and time.time() - (bursts[-1][0] - 2) < 10 and (known, bursts)
+        drawn = dict([(t, v) for t, v in zip(times, values, strict=True) if v is not None][-10:])
+        last = int(max(drawn, default=0))
+        # A burst from second 4 to 5 is read just after 5, which is in the column that ends at 6.
+        true = {t: BURST_BYTES * (t % 5 == 1) for t in range(last - 9, last + 1)}
+        latest_began = max(t for t in true if true[t]) - 2
+        return drawn == pytest.approx(true, rel=0.03) and time.time() - latest_began < 10
 
     with Traffic(advance), Agent(tmp_path, settings(prometheus.url)):
         task = running(api, gpus=["0"])
@@ -66,12 +67,10 @@ def test_single_bursts_are_drawn_live_at_their_true_height(
         page.goto(f"{live_server.url}/tasks/{task}/monitoring/?{view}")
         page.get_by_role("button", name="Live").click()
 
-        known, bursts = wait_until(fresh_bursts, "two fresh bursts", every=0.5)
+        wait_until(shows_fresh_bursts, "two fresh bursts", every=0.5)
         screenshots(page, "agent-bursts", full_page=False)
         page.goto("about:blank")
 
-    assert [t - known[0][0] for t, _ in known] == list(range(10))
-    assert bursts[1][0] - bursts[0][0] == 5
     (coarse,) = api.panel(task, "rdma-transmit", perspective="node", step=5, start="now-2m")[
         "series"
     ]
