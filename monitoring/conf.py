@@ -1,4 +1,4 @@
-from tasks.environment import number, setting, whole
+from tasks.environment import Setting, number, setting, whole
 
 PROMETHEUS_TIMEOUT_SECONDS = setting(
     "PROMETHEUS_TIMEOUT_SECONDS",
@@ -25,7 +25,7 @@ ARCHIVE_RETENTION_DAYS = setting(
 IDLE_BELOW_PERCENT = setting(
     "IDLE_BELOW_PERCENT", number(0, 100), 5.0, "A GPU counts as idle below this utilization."
 )
-HARDWARE_XIDS = setting(
+HARDWARE_XIDS: Setting[tuple[int, ...]] = setting(
     "HARDWARE_XIDS",
     lambda text: tuple(map(whole(1, 999), text.replace(",", " ").split())),
     (48, 62, 64, 74, 79, 94, 95, 119, 120, 140, 143),

@@ -66,7 +66,7 @@ class PanelSerializer(serializers.Serializer):
     series = SeriesSerializer(many=True)
     outliers = SeriesSerializer(many=True)
     limit = SeriesSerializer(allow_null=True)
-    style = serializers.CharField(required=False)
+    style = serializers.CharField(required=False)  # type: ignore[assignment]
     heatmap = serializers.JSONField(required=False)
     log = serializers.BooleanField(required=False)
     legend = serializers.JSONField(required=False)

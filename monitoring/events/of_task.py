@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+import orjson
 from django.db.models import Q
 
+from monitoring import cache
 from monitoring.archive.levels import fingerprint
 from monitoring.catalogue.types import Exporter
 from monitoring.events.kinds import xid_cause
@@ -18,7 +20,7 @@ from monitoring.models import Event, EventScan, Sweep
 from monitoring.prometheus.client import PrometheusError
 from monitoring.series.cluster_reader import ClusterReader
 from monitoring.series.frame import BASE_STEP, Row, Window
-from monitoring.series.placements import Placement, Placements
+from monitoring.series.placements import LARGE_TASK_GPUS, Placement, Placements
 from monitoring.series.reader import TaskReader
 from tasks.models import Cluster, Task
 
@@ -29,6 +31,7 @@ SETTLE_SECONDS = 120
 # The sweep passes each minute. Older than this, it has stopped.
 SWEEP_STALE_SECONDS = 90
 REQUEST_SECONDS = 15
+LARGE_SHARED_SECONDS = 15
 MOST_LISTED_NODES = 500
 
 
@@ -70,18 +73,45 @@ def events_of(
         return Events()
     found = Events()
     if search and reader.task.pk:
-        record = EventScan.objects.filter(task=reader.task).first() or EventScan(task=reader.task)
-        try:
-            if not _catch_up(reader, record):
-                found.incomplete = "The rest of this task's history is still being searched."
-        except PrometheusError as error:
-            if not record.collected:
-                raise
-            found.incomplete = f"Newer events may be missing. {error}"
-        found.collected = set(record.collected)
+        collected, found.incomplete = (
+            _shared_search(reader) if reader.most_pieces else _search(reader)
+        )
+        found.collected = set(collected)
     if listed:
         found.events = stored_events(reader.task, reader.placements, whole_nodes=whole_nodes)
     return found
+
+
+def _search(reader: TaskReader) -> tuple[list[str], str]:
+    """Return the kinds of event that could be seen, and why some may be missing."""
+    record = EventScan.objects.filter(task=reader.task).first() or EventScan(task=reader.task)
+    try:
+        incomplete = "" if _catch_up(reader, record) else "The rest is still being searched."
+    except PrometheusError as error:
+        if not record.collected:
+            raise
+        incomplete = f"Newer events may be missing. {error}"
+    return record.collected, incomplete
+
+
+def _shared_search(reader: TaskReader) -> tuple[list[str], str]:
+    """Viewers of one task share one search, and a large task's is not repeated at once."""
+    task = reader.task
+
+    def search() -> tuple[bytes, float]:
+        is_large = reader.whole.size >= LARGE_TASK_GPUS
+        return orjson.dumps(_search(reader)), LARGE_SHARED_SECONDS if is_large else 1
+
+    key = cache.key_of(
+        "events",
+        reader.cluster.prometheus.key,
+        task.pk,
+        task.created_at,
+        task.placement_revision,
+        task.ended_at,
+    )
+    collected, incomplete = orjson.loads(cache.shared(key, search, 4 * REQUEST_SECONDS))
+    return collected, incomplete
 
 
 def _catch_up(reader: TaskReader, record: EventScan) -> bool:

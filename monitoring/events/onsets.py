@@ -259,7 +259,7 @@ def _node_troubles(read: Read) -> Iterator[Onset]:
         yield kills.onset(cell, "oom-kill", "warning", message)
     uptime = _Devices(read, signals.UPTIME)
     if uptime.frame.rows:
-        booted = uptime.frame.sample_times - uptime.frame.values.astype(np.float64)
+        booted = uptime.frame.sample_times.astype(np.float64) - uptime.frame.values
         for cell in _cells(booted - previous_known(booted) > BOOT_TIME_JITTER_SECONDS):
             # The boot time is the same from any scan, and nearer the truth than the next scrape.
             onset = uptime.onset(cell, "reboot", "warning", "The node rebooted.")

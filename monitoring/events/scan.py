@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import cache
 
+import numpy as np
+
 from monitoring.catalogue.anomalies import XID
 from monitoring.catalogue.types import Exporter, Signal
 from monitoring.events import onsets
@@ -62,7 +64,7 @@ def _reading(reader: ClusterReader, scope: Scope, window: Window) -> onsets.Read
 
 
 def _places(frame: Frame, start: float) -> set[str]:
-    has_data = frame.known[:, frame.window.times >= start].any(axis=1).tolist()
+    has_data = np.asarray(frame.known[:, frame.window.times >= start].any(axis=1)).tolist()
     rows = [row for row, known in zip(frame.rows, has_data, strict=True) if known]
     return {row.node or row.uuid or row.workload for row in rows} | {
         row.workload for row in rows if row.origin and row.workload

@@ -112,7 +112,8 @@ class Gaps:
         with_agent = {
             row.node for row, known in zip(told.rows, told.known, strict=True) if known.any()
         }
-        shift, found = (window.first - wider.first) // window.step, {}
+        shift = (window.first - wider.first) // window.step
+        found: dict[tuple[int, int], list[str]] = {}
         for node, spans in silences(profiled, self.read(gpu.UTILIZATION, wider)).items():
             for first, last in spans:
                 run = max(first - shift, 0), min(last - shift, window.count - 1)
@@ -147,9 +148,7 @@ class Gaps:
         lag = -(-PAUSE_LAG_SECONDS // self.window.step)
         nodes = []
         for row, paused in zip(told.rows, told.low > 0, strict=True):
-            sampled = (self.frame.weight[self.frame.index_by("node").get(row.node, [])] > 0).any(
-                axis=0
-            )
+            sampled = self.frame.weight[self.frame.index_by("node").get(row.node, [])].sum(axis=0)
             if any(sampled[first + lag : last].any() for first, last in runs(paused)):
                 nodes.append(row.node)
         return nodes
@@ -174,8 +173,9 @@ class Gaps:
         there = Placements(each for each in reader.placements.all if getattr(each, by) in names)
         there = there.during(first - window.step, last)
         if there:
-            latest = (window.first + column * window.step for column in runs(columns)[-1])
-            gap = Window.covering(*latest, step=window.step)
+            gap = Window.covering(
+                window.first + runs(columns)[-1][0] * window.step, last, window.step
+            )
             why = missing_reason(
                 reader, [self.signal], there.during(gap.opens, gap.last) or there, gap
             )
@@ -275,7 +275,7 @@ def neighbours(reader: TaskReader, window: Window) -> dict[str, list[GpuName]]:
         for node, began, ended, gpus in pods.values_list(
             "node__name", "started_at", "ended_at", "gpus"
         ):
-            since, until = began.timestamp(), ended.timestamp() if ended else reader.now
+            since, until = (each.timestamp() if each else reader.now for each in (began, ended))
             # Discovered times are good to a scrape, so a handover is not sharing.
             if any(
                 min(each.end, until) - max(each.start, since) > 60

@@ -75,7 +75,7 @@ def each_device(frame: Frame, unit: Unit) -> list[Series]:
     shown = sorted(
         np.flatnonzero(frame.known.any(axis=1)), key=lambda n: natural_order(frame.rows[n])
     )
-    return [device_series(frame, number, unit) for number in shown]
+    return [device_series(frame, int(number), unit) for number in shown]
 
 
 @lru_cache(maxsize=16)
@@ -89,11 +89,11 @@ def once_per_device(frame: Frame) -> Frame:
     if len(members) == len(frame.rows) or not (frame.rows[0].gpu or frame.rows[0].uuid):
         return frame
     rows = [frame.rows[each[-1]] for each in members]
-    copies = merge.combine(frame, members, rows, "max")
+    copies = merge.combine(frame, merge.Groups(members), rows, "max")
     is_split = (copies.flags & Flag.PER_PROCESS > 0)[:, None]
     if not is_split.any():
         return copies
-    parts = merge.combine(frame, members, rows, "sum")
+    parts = merge.combine(frame, merge.Groups(members), rows, "sum")
     return replace(
         copies, values=np.where(is_split, parts.values, copies.values), lows=None, highs=None
     )

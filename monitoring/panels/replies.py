@@ -18,13 +18,13 @@ from monitoring.panels.render import Renderer
 from monitoring.panels.request import USUAL_POINTS, MetricsRequest, TimeRange, life_of
 from monitoring.prometheus.client import PrometheusError, cluster_key
 from monitoring.series.frame import BASE_STEP, Window
+from monitoring.series.placements import LARGE_TASK_GPUS
 from monitoring.series.reader import TaskReader
 from tasks.models import Task
 
 Reply = dict[str, Any]
 
-# From this size the sweep draws a task's charts ahead of time, and they last until the next one.
-LARGE_TASK_GPUS = 64
+# A chart that the sweep draws lasts until the next sweep.
 WARM_SECONDS = 58
 LIVE_SECONDS = 5
 PAST_SECONDS = 120

@@ -1,5 +1,6 @@
 """What a caller asks for, checked."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -45,6 +46,11 @@ FALLBACK_RANGE_SECONDS = 3600
 MOST_UNPICKED = 16
 
 
+def _one_of(choices: Sequence[str], **options: Any) -> serializers.ChoiceField:
+    message = f"“{{input}}” is not one of: {', '.join(choices)}."
+    return serializers.ChoiceField(choices, error_messages={"invalid_choice": message}, **options)
+
+
 class RangeQuery(serializers.Serializer):
     start = TimeField(required=False, help_text="RFC 3339, Unix seconds or now-1h.")
     end = TimeField(required=False, help_text="RFC 3339, Unix seconds or now-1h.")
@@ -54,21 +60,14 @@ class RangeQuery(serializers.Serializer):
 
 
 class MetricsQuery(RangeQuery):
-    perspective = serializers.ChoiceField(PERSPECTIVES, default="task")
-    category = serializers.ChoiceField([each.value for each in Category], required=False)
+    perspective = _one_of(PERSPECTIVES, default="task")
+    category = _one_of([each.value for each in Category], required=False)
     pod = serializers.CharField(default="", max_length=253)
     node = serializers.CharField(default="", max_length=253)
     panel = serializers.CharField(
         default="", max_length=4000, help_text="An id, or several with commas."
     )
-    format = serializers.ChoiceField(["json", "csv"], default="json")
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        for field in self.fields.values():
-            if isinstance(field, serializers.ChoiceField):
-                choices = ", ".join(map(str, field.choices))
-                field.error_messages["invalid_choice"] = f"“{{input}}” is not one of: {choices}."
+    format = _one_of(["json", "csv"], default="json")
 
 
 @dataclass(frozen=True)

@@ -119,18 +119,18 @@ class Prometheus:
                 raise PrometheusError(str(error)) from None
         return known[1]
 
-    def instant(self, query: str, at: float | None = None) -> Samples:
+    def instant(self, query: str, at: float | None = None, only_metric: str = "") -> Samples:
         when = {} if at is None else {"time": f"{at:.3f}"}
-        return self._samples("query", {"query": query, **when})
+        return self._samples("query", {"query": query, **when}, only_metric)
 
-    def raw(self, selector: str, start: float, end: float) -> Samples:
+    def raw(self, selector: str, start: float, end: float, only_metric: str = "") -> Samples:
         """Return the stored samples, with their own times, from `start` (or just before) to `end`.
 
         These are the same on every backend, and an ended series does not linger in them.
         """
         self._check_span(end - start + 2)
         # Prometheus 3 leaves out a range's left edge.
-        return self.instant(f"{selector}[{math.ceil(end - start) + 1}s]", end)
+        return self.instant(f"{selector}[{math.ceil(end - start) + 1}s]", end, only_metric)
 
     def range(self, query: str, start: float, end: float, step: float) -> Samples:
         self._check_span(end - start)
@@ -181,10 +181,10 @@ class Prometheus:
         if seconds > (most := self.connection.max_query_span_seconds or math.inf):
             raise QueryTooLargeError(f"{self._name} answers for {most / 86400:g} days at most.")
 
-    def _samples(self, path: str, form: Mapping[str, Any]) -> Samples:
+    def _samples(self, path: str, form: Mapping[str, Any], only_metric: str = "") -> Samples:
         result = self._decode(self._call("POST", path, form), _Result).result
         try:
-            samples = Samples.parse(result or [])
+            samples = Samples.parse(result or [], only_metric)
         except (msgspec.DecodeError, ValueError):
             raise PrometheusError(f"{self._name} sent samples that are not numbers.") from None
         return replace(samples, labels=self._in_usual_case(samples.labels))
@@ -248,7 +248,8 @@ class Prometheus:
 
     def _read(self, response: requests.Response, deadline: float) -> bytes:
         """Read the body by the deadline, however slowly it drips or wherever it stalls."""
-        chunks, size = [], 0
+        chunks: list[bytes] = []
+        size = 0
         while True:
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError

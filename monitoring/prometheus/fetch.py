@@ -206,7 +206,8 @@ class Fetcher:
             samples = self._reduced(sources[0], series, sampling, window.at_step(step))
             return Fetched(samples, sources, Sampling(step, slack=1))
         start, end = sampling.span_needed(window)
-        return Fetched(self._raw(series, start, min(end, self.now)), sources, sampling)
+        only_metric = sources[0].metric if len(sources) == 1 else ""
+        return Fetched(self._raw(series, start, min(end, self.now), only_metric), sources, sampling)
 
     def _reduced(self, source: Source, series: str, sampling: Sampling, window: Window) -> Samples:
         seconds = math.ceil(sampling.reach_seconds)

@@ -1,7 +1,9 @@
 """Series as Prometheus sent them, in flat arrays."""
 
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -11,12 +13,26 @@ Labels = dict[str, str]
 
 _LARGEST = np.finfo(np.float64).max
 _NUMBERS = msgspec.json.Decoder(list[float | None])
+_LABELS = msgspec.json.Decoder(Labels)
+# Every metric of a device has the same labels, and decoding them costs more than its samples.
+_MOST_LABEL_SETS = 100_000
+_label_sets: dict[bytes, Labels] = {}
 
 
 class RawSeries(msgspec.Struct, gc=False):
-    metric: Labels
+    metric: msgspec.Raw
     values: msgspec.Raw = msgspec.Raw()
     value: msgspec.Raw = msgspec.Raw()
+
+
+def _shared_labels(name: bytes, raw: msgspec.Raw) -> Labels:
+    text = bytes(raw).replace(b'"__name__"' + name, b'"__name__":""', 1)
+    labels = _label_sets.get(text)
+    if labels is None:
+        if len(_label_sets) >= _MOST_LABEL_SETS:
+            _label_sets.clear()
+        labels = _label_sets[text] = _LABELS.decode(text)
+    return labels
 
 
 @dataclass(frozen=True)
@@ -32,14 +48,20 @@ class Samples:
         return len(self.labels)
 
     @classmethod
-    def parse(cls, result: Sequence[RawSeries]) -> "Samples":
-        """Decode all numbers as one flat list, which is ten times faster than pair by pair."""
+    def parse(cls, result: Sequence[RawSeries], only_metric: str = "") -> "Samples":
+        """Decode all numbers as one flat list, which is ten times faster than pair by pair.
+
+        With `only_metric`, label sets have a blank name and are shared: do not change them.
+        """
+        decode = (
+            partial(_shared_labels, f':"{only_metric}"'.encode()) if only_metric else _LABELS.decode
+        )
         labels, texts, counts = [], [], []
         for series in result:
             text = bytes(series.values or series.value)
             # Native histograms come with no plain values.
             if count := (text.count(b",") + 1) // 2:
-                labels.append(series.metric)
+                labels.append(decode(series.metric))
                 texts.append(text)
                 counts.append(count)
         flat = b",".join(texts).translate(None, b'[]"')
@@ -47,8 +69,9 @@ class Samples:
         if has_infinity:
             flat = flat.replace(b"+Inf", b"Inf").replace(b"Inf", repr(float(_LARGEST)).encode())
         if b"N" in flat:
-            flat = flat.replace(b"NaN", b"null")
-        numbers = np.array(_NUMBERS.decode(b"[" + flat + b"]"), dtype=np.float64)
+            numbers = np.array(_NUMBERS.decode(b"[%b]" % flat.replace(b"NaN", b"null")), np.float64)
+        else:
+            numbers = np.frombuffer(array("d", _NUMBERS.decode(b"[%b]" % flat)))  # type: ignore[arg-type]
         times, values = numbers[0::2].copy(), numbers[1::2].copy()
         if has_infinity:
             values[np.abs(values) == _LARGEST] *= np.inf

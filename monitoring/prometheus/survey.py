@@ -9,6 +9,7 @@ from functools import cached_property
 
 import msgspec
 import numpy as np
+from msgspec import structs
 
 from monitoring import cache
 from monitoring.catalogue import METRIC_NAMES, SIGNALS, gpu
@@ -32,7 +33,6 @@ _REMEMBERED = 16
 class Findings(msgspec.Struct):
     """The answers, before any reading of them."""
 
-    taken_at: float
     good_until: float
     names: frozenset[str]
     # For each exporter, the series of one or two metrics that every target of it has.
@@ -120,10 +120,15 @@ def survey(prometheus: Prometheus, start: float, end: float) -> Survey:
 
     def take() -> tuple[bytes, float]:
         findings = _ask(prometheus, dialect, start, end)
-        return msgspec.msgpack.encode(findings), findings.good_until - findings.taken_at
+        return msgspec.msgpack.encode(findings), findings.good_until - time.time()
 
     encoded = cache.shared(key, take, prometheus.timeout_seconds)
-    found = Survey(msgspec.msgpack.decode(encoded, type=Findings), dialect)
+    findings = msgspec.msgpack.decode(encoded, type=Findings)
+    if known and structs.replace(findings, good_until=known.findings.good_until) == known.findings:
+        # Nothing has changed, so all that was worked out from it still holds.
+        known.findings.good_until = findings.good_until
+        return known
+    found = Survey(findings, dialect)
     with _lock:
         _remembered[key] = found
         _remembered.move_to_end(key)
@@ -148,7 +153,8 @@ def _ask(prometheus: Prometheus, dialect: Dialect, start: float, end: float) -> 
     identities = {
         name: series(name) for name in ("node_uname_info", "kube_node_info", "cgroup_info")
     }
-    probes, intervals = {}, {}
+    probes: dict[Exporter, list[Labels]] = {}
+    intervals: dict[Exporter, float] = {}
     for exporter in Exporter:
         metrics = _probe_metrics(exporter, names)
         found = [labels for name in metrics for labels in identities.get(name) or series(name)]
@@ -172,8 +178,7 @@ def _ask(prometheus: Prometheus, dialect: Dialect, start: float, end: float) -> 
         seconds = LIVE_SECONDS_WHEN_LARGE if is_large else LIVE_SECONDS
     if len(prometheus.warnings) > warned or not intervals:
         seconds = 1  # A partial answer, or a Prometheus that has only just begun to scrape.
-    now = time.time()
-    return Findings(now, now + seconds, names, probes, intervals, identities, renamed)
+    return Findings(time.time() + seconds, names, probes, intervals, identities, renamed)
 
 
 def _probe_metrics(exporter: Exporter, names: frozenset[str]) -> list[str]:

@@ -44,7 +44,7 @@ def _within(frame: Frame, tenure: Tenure) -> Frame:
             doubtful &= (times - oldest < start) | (times + oldest > end)
         if not doubtful.any():
             continue
-        cells = np.ix_(numbers, np.flatnonzero(doubtful))
+        cells = np.ix_(np.array(numbers), np.flatnonzero(doubtful))
         taken = times[doubtful] - (0 if frame.age is None else frame.age[cells])
         # A line is not drawn on past the end, but a sample in the last step counts.
         reach = np.where(frame.weight[cells] > 0, taken, times[doubtful])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from monitoring.series import merge
 from monitoring.series.frame import Flag, Frame, Row, Window
 from monitoring.series.nodes import NodeDirectory, origin_of
 from monitoring.series.resample import Sampling, resample
+from monitoring.series.rows import Rows
 
 # Enough that a preferred source wins whatever the age of its sample.
 _LESSER_SOURCE_SECONDS = 100_000
@@ -39,6 +41,7 @@ class RowNamer:
         self.survey = survey
         self.directory = directory
         self._known: dict[tuple[Per, str], dict[tuple[str | None, ...], Row]] = {}
+        self._shared: dict[tuple[Per, str], dict[int, tuple[Labels, Row]]] = {}
 
     def for_signal(self, signal: Signal, source: Source) -> Callable[[Labels], Row]:
         if signal.per is Per.POD:
@@ -53,10 +56,16 @@ class RowNamer:
         )
         names = (*_ORIGIN_LABELS, *own, *filter(None, chosen))
         known = self._known.setdefault((signal.per, signal.split_label), {})
+        shared = self._shared.setdefault((signal.per, signal.split_label), {})
 
         def name(labels: Labels) -> Row:
+            if seen := shared.get(id(labels)):
+                return seen[1]
             key = tuple(map(labels.get, names))
-            return known.get(key) or known.setdefault(key, self._device(signal, labels))
+            row = known.get(key) or known.setdefault(key, self._device(signal, labels))
+            if labels.get("__name__") == "":
+                shared[id(labels)] = labels, row  # Holding the labels keeps their id theirs.
+            return row
 
         return name
 
@@ -124,18 +133,33 @@ def build(
         return Frame.empty(window)
     frame = merge.stack(frames)
     if signal.one_exporter_per_node:
-        frame = _first_exporter_only(frame, [signal.sources[rank].exporter for rank in ranks])
+        frame, kept = _first_exporter_only(frame, [signal.sources[rank].exporter for rank in ranks])
+        parts, ranks = [parts[number] for number in kept], [ranks[number] for number in kept]
     handicap = [rank * _LESSER_SOURCE_SECONDS for rank in ranks]
     if not any(parts):
         return merge.by_row(frame, frame.rows, handicap)
     # Duplicates go first, or a series that is scraped twice would be added twice.
-    duplicates = merge.group(list(zip(frame.rows, parts, strict=True)))
-    frame = merge.newest(
-        frame, merge.Groups(list(duplicates.values())), [row for row, _ in duplicates], handicap
+    duplicates, part_rows, wholes, names = _layout(frame.rows, tuple(parts))
+    return merge.combine(
+        merge.newest(frame, duplicates, part_rows, handicap), wholes, names, signal.combine
     )
-    wholes = merge.group(frame.rows)
-    names = sorted(wholes)
-    return merge.combine(frame, [wholes[name] for name in names], names, signal.combine)
+
+
+@lru_cache(maxsize=32)
+def _layout(
+    rows: tuple[Row, ...], parts: tuple[str, ...]
+) -> tuple[merge.Groups, Rows, merge.Groups, Rows]:
+    """Group the series of each part, and then the parts of each row."""
+    duplicates = merge.group(list(zip(rows, parts, strict=True)))
+    part_rows = Rows.of([row for row, _ in duplicates])
+    wholes = merge.group(part_rows)
+    names = Rows.of(sorted(wholes))
+    return (
+        merge.Groups(list(duplicates.values())),
+        part_rows,
+        merge.Groups([wholes[name] for name in names]),
+        names,
+    )
 
 
 def _by_source(answer: Fetched) -> list[tuple[Source, Samples]]:
@@ -183,15 +207,21 @@ def _in_unit(samples: Samples, source: Source) -> Samples:
     return replace(samples, values=values)
 
 
-def _first_exporter_only(frame: Frame, exporters: Sequence[Exporter]) -> Frame:
-    """Blank the other exporters' rows wherever the agent reports for their node."""
+def _first_exporter_only(
+    frame: Frame, exporters: Sequence[Exporter]
+) -> tuple[Frame, Sequence[int]]:
+    """Blank the other exporters' rows wherever the agent reports for their node.
+
+    Also return the numbers of the rows that are left.
+    """
     from_agent = np.array([exporter is Exporter.AGENT for exporter in exporters])
     if from_agent.all() or not from_agent.any():
-        return frame
+        return frame, range(len(exporters))
     superseded = np.zeros(frame.values.shape, bool)
     for node, numbers in frame.index_by("node").items():
         rows = np.array(numbers)
         if node:
             superseded[rows[~from_agent[rows]]] = frame.known[rows[from_agent[rows]]].any(axis=0)
     frame = frame.without(superseded)
-    return frame.take(np.flatnonzero(from_agent | frame.known.any(axis=1)).tolist())
+    kept = np.flatnonzero(from_agent | frame.known.any(axis=1)).tolist()
+    return frame.take(kept), kept

@@ -48,7 +48,7 @@ def concerning(rows: Rows, placements: Placements) -> tuple[list[int], Rows, boo
 
 
 def _home_of(row: Row, placements: Placements) -> str:
-    owners = placements.by_uuid.get(row.uuid) or placements.by_workload.get(row.workload, ())
+    owners = placements.by_uuid.get(row.uuid) or placements.by_workload.get(row.workload, [])
     nodes = {owner.node for owner in owners}
     return nodes.pop() if len(nodes) == 1 else ""
 
@@ -115,7 +115,8 @@ def gpu_claims(rows: Rows, placements: Placements) -> GpuClaims:
             device: name.by == "minor" and not device.minor
             for name in placement.gpus
             for device in (by_uuid.get(name.card, ()) if name.by == "uuid" else local)
-            if name.matches(device)
+            # A UUID earns no sight of another node's card.
+            if name.matches(device) and (device.node in ("", placement.node) or not placement.node)
         }
         by_label = bool(own) and (not placement.gpus or any(chosen.values()))
         if by_label:

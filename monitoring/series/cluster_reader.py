@@ -87,7 +87,8 @@ class ClusterReader:
         return without_lost(frame, self._overlay(lost, GPU_LOST, *again) if again else lost)
 
     def _read(self, signal: Signal, window: Window, scope: Scope) -> tuple[Frame, bool]:
-        parts, missing = [], [window]
+        parts: list[Frame] = []
+        missing = [window]
         if self.use_tiles and window.step == BASE_STEP:
             parts, missing = recent.read(self.prometheus.key, signal.id, window, self.now)
             parts = [self._in_scope(part, scope) for part in parts]

@@ -122,6 +122,10 @@ class Frame:
     def known(self) -> Mask:
         return ~np.isnan(self.values)
 
+    def known_in(self, numbers: Any) -> Mask:
+        """Tell for each column whether any of these rows is known."""
+        return np.asarray(self.known[numbers].any(axis=0))
+
     @property
     def has_data(self) -> bool:
         return bool(self.known.any())

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from monitoring.catalogue.types import Per
-from monitoring.series.frame import Flag, Frame, Row, Window
+from monitoring.series.frame import Flag, Frame, Matrix, Row, Window
 from monitoring.series.placements import Placements, Span
 
 # For each node (or pod, for a pod's signal): the spans of each of its devices.
@@ -33,6 +33,12 @@ def holdings(
             return _gpus_by_name(frame.rows, per, placements)
         return _gpus(frame, per, placements)
     seen = {node: len(numbers) for node, numbers in frame.index_by("node").items()}
+    if per is Per.PORT and any(not row.port for row in frame.rows):
+        # ethtool names a port differently from the agent, and one may have taken over from the other.
+        seen = {
+            node: int(frame.known[numbers].sum(axis=0).max()) or 1
+            for node, numbers in frame.index_by("node").items()
+        }
     usual = median_high(seen.values()) if seen else 1
     return {
         node: merged([(each.start, each.end) for each in there]) * seen.get(node, usual)
@@ -101,7 +107,7 @@ def most_at_once(spans: Sequence[Span], window: Window, now: float) -> NDArray[n
     # A span of no length still counts at its one instant.
     ends = np.sort(np.maximum(np.minimum(bounds[:, 1], now), bounds[:, 0] + 1e-3))
 
-    def at(moments: NDArray[np.float64]) -> NDArray[np.intp]:
+    def at(moments: Matrix) -> NDArray[np.intp]:
         return np.searchsorted(starts, moments, "right") - np.searchsorted(ends, moments, "right")
 
     most = at(window.times - window.step + 2e-3)

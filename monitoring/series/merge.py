@@ -66,13 +66,10 @@ def newest(
     return best
 
 
-def combine(
-    frame: Frame, groups: Sequence[list[int]], rows: Sequence[Row], how: Literal["sum", "max"]
-) -> Frame:
+def combine(frame: Frame, groups: Groups, rows: Sequence[Row], how: Literal["sum", "max"]) -> Frame:
     """Add up, or take the largest of, whichever parts are known."""
-    whole = frame.take((laid_out := Groups(groups)).firsts, rows)
-    layers = laid_out.layers
-    for targets, sources in layers:
+    whole = frame.take(groups.firsts, rows)
+    for targets, sources in groups.layers:
         missing = np.isnan(whole.values[targets])
         both = ~missing & frame.known[sources]
         value = _both(how, whole.values[targets], frame.values[sources])
@@ -86,7 +83,7 @@ def combine(
         if whole.age is not None and frame.age is not None:
             whole.age[targets] = np.where(missing, frame.age[sources], whole.age[targets])
         whole.flags[targets] |= frame.flags[sources]
-    return replace(whole) if layers else whole
+    return replace(whole) if groups.layers else whole
 
 
 def _both(how: str, first: Any, second: Any) -> Any:

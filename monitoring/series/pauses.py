@@ -24,10 +24,10 @@ def silences(profiled: Frame, ordinary: Frame) -> dict[str, list[tuple[int, int]
         return found
     reporting = ordinary.index_by("node")
     for node, numbers in profiled.index_by("node").items():
-        profiling = profiled.known[numbers].any(axis=0)
+        profiling = profiled.known_in(numbers)
         if profiling.all() or not node or node not in reporting:
             continue
-        silent = ~profiling & ordinary.known[reporting[node]].any(axis=0)
+        silent = ~profiling & ordinary.known_in(reporting[node])
         bordered = [
             (first, last)
             for first, last in runs(silent)

@@ -15,6 +15,8 @@ from tasks.models import Pod, Task
 
 Span = tuple[float, float]  # Both ends count. An open end is infinite.
 
+# From this size a task's charts are drawn ahead of time and kept longer.
+LARGE_TASK_GPUS = 64
 _ID_BATCH = 900  # SQLite limits a query's parameters.
 
 
@@ -85,6 +87,7 @@ class Placements:
                 "gpus",
                 "gpu_count",
                 "node__gpu_count",
+                "trusted",
             )
             for task_id, *pod in pods.exclude(started_at=None).values_list(*fields):
                 found[task_id].append(_placement(by_id[task_id], *pod))
@@ -168,6 +171,7 @@ def _placement(
     gpus: list[str],
     gpu_count: int | None,
     node_gpu_count: int | None,
+    is_trusted: bool,
 ) -> Placement:
     ended_at = ended_at or task.ended_at
     scheduled = (
@@ -180,7 +184,8 @@ def _placement(
         node or "",
         started_at.timestamp(),
         ended_at.timestamp() if ended_at else math.inf,
-        tuple(GpuName.parse(str(text)) for text in gpus),
+        # A member's grant is for nodes, so without one a GPU's name proves nothing.
+        tuple(GpuName.parse(str(text)) for text in gpus) if node or is_trusted else (),
         gpu_count,
         (scheduled, wrapper_workload(task.pk, name)),
         bool(gpu_count and not gpus and gpu_count == node_gpu_count),

@@ -115,7 +115,7 @@ class TaskReader:
         inner = stored.columns(
             window.clip(start + EDGE_SECONDS, min(end, self.now) - EDGE_SECONDS - window.step)
         )
-        is_whole = inner.known.all(axis=1).tolist()
+        is_whole = np.asarray(inner.known.all(axis=1)).tolist()
         lacking, columns = [], np.zeros(window.count, bool)
         for each in self.placements.during(window.opens, window.last).all:
             keys = each.workloads if by == "workload" else (each.node,)
@@ -125,7 +125,7 @@ class TaskReader:
             due = (times >= each.start + EDGE_SECONDS) & (
                 times <= min(each.end, self.now) - EDGE_SECONDS
             )
-            silent = due & ~stored.known[numbers].any(axis=0)
+            silent = due & ~stored.known_in(numbers)
             if silent.any():
                 lacking.append(each)
                 columns |= silent

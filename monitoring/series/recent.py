@@ -43,7 +43,7 @@ def load(cluster_key: str, signal_id: str, indexes: Iterable[int]) -> dict[int, 
     wanted = list(indexes)
     stored = cache.get_many([_key(cluster_key, signal_id, index) for index in wanted])
     return {
-        index: Tile(*_TIMES.unpack_from(data), codec.decode(data[_TIMES.size :]))
+        index: Tile._make([*_TIMES.unpack_from(data), codec.decode(data[_TIMES.size :])])
         for index, data in zip(wanted, stored, strict=True)
         if data
     }

@@ -9,9 +9,10 @@ from monitoring.archive.tiles import DELAY_SECONDS
 from monitoring.events.of_task import SETTLE_SECONDS
 from monitoring.events.scan import Collected, collected_for, scan, seconds_per_scan
 from monitoring.models import EventScan, Sweep
-from monitoring.panels.replies import LARGE_TASK_GPUS, warm
+from monitoring.panels.replies import warm
 from monitoring.series import recent
 from monitoring.series.cluster_reader import ClusterReader
+from monitoring.series.placements import LARGE_TASK_GPUS
 from monitoring.series.reader import SharedReader, readers_for
 from monitoring.signals import swept
 from monitoring.sweep.tiles import LATE_SECONDS, lately_running, swept_scope
