@@ -34,7 +34,7 @@ def holdings(
         return _gpus(frame, per, placements)
     seen = {node: len(numbers) for node, numbers in frame.index_by("node").items()}
     if per is Per.PORT and any(not row.port for row in frame.rows):
-        # ethtool names a port differently from the agent, and one may have taken over from the other.
+        # ethtool and the agent name a port differently, and one may have taken over.
         seen = {
             node: int(frame.known[numbers].sum(axis=0).max()) or 1
             for node, numbers in frame.index_by("node").items()

@@ -87,7 +87,6 @@ class Placements:
                 "gpus",
                 "gpu_count",
                 "node__gpu_count",
-                "trusted",
             )
             for task_id, *pod in pods.exclude(started_at=None).values_list(*fields):
                 found[task_id].append(_placement(by_id[task_id], *pod))
@@ -171,7 +170,6 @@ def _placement(
     gpus: list[str],
     gpu_count: int | None,
     node_gpu_count: int | None,
-    is_trusted: bool,
 ) -> Placement:
     ended_at = ended_at or task.ended_at
     scheduled = (
@@ -184,8 +182,7 @@ def _placement(
         node or "",
         started_at.timestamp(),
         ended_at.timestamp() if ended_at else math.inf,
-        # A member's grant is for nodes, so without one a GPU's name proves nothing.
-        tuple(GpuName.parse(str(text)) for text in gpus) if node or is_trusted else (),
+        tuple(GpuName.parse(str(text)) for text in gpus),
         gpu_count,
         (scheduled, wrapper_workload(task.pk, name)),
         bool(gpu_count and not gpus and gpu_count == node_gpu_count),
