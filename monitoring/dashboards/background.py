@@ -16,7 +16,7 @@ BACKFILL_BUDGET_SECONDS = 8
 @every(60)
 def refresh_dashboards() -> None:
     for pk in Cluster.objects.exclude(prometheus_url="").values_list("pk", flat=True):
-        refresh_cluster.apply_async([pk], expires=60)
+        refresh_cluster.apply_async((pk,), expires=60)
 
 
 @shared_task

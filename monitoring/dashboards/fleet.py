@@ -21,7 +21,7 @@ class Card(NamedTuple):
     """A slot, so that a replaced card is still one GPU."""
 
     node: str
-    index: str
+    gpu: str  # DCGM's index.
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Fleet:
         return values
 
     def recently(self, happened: Mask) -> Mask:
-        counts = np.cumsum(happened, axis=1)
+        counts = np.cumsum(happened.astype(np.int32), axis=1)
         counts[:, self.recent_columns :] -= counts[:, : -self.recent_columns].copy()
         return counts > 0
 
@@ -234,7 +234,7 @@ class Fleet:
         """How many cards are held on each node, and under "" on no known node."""
         identified = np.zeros((len(self.nodes), self.window.count), int)
         np.add.at(identified, self.node_of, self.allocated)
-        counts = defaultdict(lambda: np.zeros(self.window.count, int))
+        counts: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(self.window.count, int))
         counts.update(zip(self.nodes, identified, strict=True))
         sizes = dict(zip(self.nodes, np.bincount(self.node_of), strict=True))
         for holder in self.holders:
@@ -279,4 +279,4 @@ def mean_where(values: Matrix, where: Mask, axis: int | None = None) -> Matrix:
 
 
 def _in_order(card: Card) -> tuple[str, int, str]:
-    return card.node, len(card.index), card.index
+    return card.node, len(card.gpu), card.gpu

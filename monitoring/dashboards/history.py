@@ -4,8 +4,10 @@ import math
 import time
 import zlib
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 import numpy as np
 from django.db import IntegrityError, transaction
@@ -112,21 +114,23 @@ def _overtaken(cluster: Cluster, marks: dict[int, int], until: float) -> set[int
     start, end = min(marks), min(max(marks) + HOUR, until)
     newer = Pod.objects.filter(pk__gt=min(marks.values()), started_at__lt=moment(end))
     newer = newer.filter(task__cluster=cluster).exclude(ended_at__lte=moment(start)).order_by()
-    return {
-        opens
-        for pk, started, ended in newer.values_list("pk", "started_at", "ended_at")
-        for opens in _hours(
-            max(started.timestamp(), start), min(ended.timestamp(), end) if ended else end
-        )
-        if pk > marks.get(opens, pk)
-    }
+    overtaken: set[int] = set()
+    for pk, *span in newer.values_list("pk", "started_at", "ended_at"):
+        began, finished = _seconds(span)
+        hours = _hours(max(began, start), min(finished, end))
+        overtaken.update(opens for opens in hours if pk > marks.get(opens, pk))
+    return overtaken
+
+
+def _seconds(span: Iterable[datetime | None]) -> list[float]:
+    return [edge.timestamp() if edge else math.inf for edge in span]
 
 
 def _newest_pod() -> int:
     return Pod.objects.aggregate(pk=Max("pk", default=0))["pk"]
 
 
-def _decoded(data: bytes) -> Matrix:
+def _decoded(data: bytes | memoryview) -> Matrix:
     return np.frombuffer(data, "<f4").reshape(-1, COLUMNS)[: len(MEASURES)]
 
 
@@ -177,7 +181,7 @@ def fingerprints(cluster: Cluster, start: float, end: float) -> dict[int, int]:
     for started, ended, *what in pods.values_list(
         "started_at", "ended_at", "task", "node", "gpus", "gpu_count"
     ):
-        began, finished = started.timestamp(), ended.timestamp() if ended else math.inf
+        began, finished = _seconds((started, ended))
         identity = zlib.crc32(repr(what).encode()) + 1
         for opens in _hours(max(began, start), min(finished, end)):
             seconds = int(min(finished, opens + HOUR) - opens + 7 * (max(began, opens) - opens))

@@ -150,7 +150,7 @@ def summarise(fleet: Fleet, node_ids: dict[str, int], minutes: int) -> Snapshot:
         health, fault = _health(fleet, number)
         nodes[card.node].gpus.append(
             Gpu(
-                card.index,
+                card.gpu,
                 health,
                 fault,
                 allocated=number in tasks,
@@ -162,11 +162,13 @@ def summarise(fleet: Fleet, node_ids: dict[str, int], minutes: int) -> Snapshot:
         )
 
     counts = {name: known(values[-1]) for name, values in fleet.counts().items()}
-    counts |= {
-        "gpu_nodes": len(nodes),
-        "gpus_total": len(fleet.cards),
-        "gpus_unmeasured": int((~fleet.reporting & ~fleet.faulty)[:, -1].sum()),
-    }
+    if fleet.cards:  # These are known from the inventory, even while nothing reports.
+        silent = int((~fleet.reporting & ~fleet.faulty)[:, -1].sum())
+        counts |= {
+            "gpu_nodes": len(nodes),
+            "gpus_total": len(fleet.cards),
+            "gpus_unmeasured": silent,
+        }
     workers = [_worker(fleet, holder, at - minutes * 60) for holder in holders]
     return Snapshot(at, list(nodes.values()), workers, counts, fleet.readings.xid.has_data)
 
@@ -193,7 +195,7 @@ def _worker(fleet: Fleet, holder: Holder, window_start: float) -> Worker:
     recent = sampled & (times > times[-1] - recent_seconds)
     rows = [fleet.held.rows[number] for number in holder.rows]
     measured, measured_cards = {row.gpu_name for row in rows}, {row.gpu for row in rows}
-    cards = (fleet.cards[number].index for number in holder.cards)
+    cards = (fleet.cards[number].gpu for number in holder.cards)
     return Worker(
         task=task_id_of(placement),
         name=placement.pod.partition("/")[2],

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from simulator.exporters.series import Group, node_target
+from simulator.exporters.series import Group, Values, node_target
 from simulator.faults import Fault, Kind
 from simulator.spec import Exporter
 from simulator.state import State
@@ -86,7 +86,7 @@ def groups(state: State) -> Iterator[Group]:
     ports = Ports(state)
     rows = [(node, port) for node in state.nodes.tolist() for port in range(ports.per_node)]
     targets = [node_target(state.cluster, Exporter.NODE, node) for node, _ in rows]
-    infiniband = {
+    infiniband: dict[str, Values] = {
         "port_data_transmitted_bytes_total": lambda: ports.bytes,
         "port_data_received_bytes_total": lambda: ports.bytes,
         "port_packets_transmitted_total": lambda: ports.packets,

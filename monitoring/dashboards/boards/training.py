@@ -267,6 +267,8 @@ class TrainingDashboard(Dashboard):
         how = f"the {'sum over' if wanted == 'total' else 'mean of'} its {device}s"
         if device == "port":
             how += ", which are its nodes’"
+        # A reason that someone can act on says more than one task's "not applicable".
+        reasons.sort(key=lambda why: why["reason"] == "not-applicable")
         empty = reasons[0] if reasons else no_data("not-applicable", "No task is chosen.")
         help = f"A line for each task: {how}. {panel.help}"
         body = chart(id, panel.title, help, panel.unit.value, series, empty, style=panel.style)
