@@ -56,7 +56,7 @@ def cpu_seconds(pid: int) -> float:
 
 
 def measure(tasks: int, folder: Path) -> tuple[float, float, float, int]:
-    """Return wall seconds, the console's and Prometheus's CPU seconds, and the list's queries."""
+    """Return wall seconds, CPU seconds in all and Prometheus's, and the list's queries."""
     from django.contrib.auth.models import User
     from django.db import connection
     from django.test import Client
@@ -87,7 +87,7 @@ def measure(tasks: int, folder: Path) -> tuple[float, float, float, int]:
     cluster.tasks.all().delete()
     cluster.delete()
     wall, console, prometheus = (end - start for start, end in zip(before, after, strict=True))
-    return wall, console, prometheus, list_queries
+    return wall, console + prometheus, prometheus, list_queries
 
 
 def main() -> None:
@@ -105,7 +105,12 @@ def main() -> None:
         small, large = (measure(tasks, Path(folder)) for tasks in (baseline, 10 * baseline))
     print(f"| A week of history | {baseline:,} tasks | {10 * baseline:,} tasks | Ratio |")
     print("|---|---|---|---|")
-    titles = ("Wall time, s", "Console's CPU, s", "Prometheus's CPU, s", "Task list's SQL queries")
+    titles = (
+        "Wall time, s",
+        "CPU time, s",
+        "Prometheus's part of it, s",
+        "Task list's SQL queries",
+    )
     for title, one, other in zip(titles, small, large, strict=True):
         print(f"| {title} | {one:.3g} | {other:.3g} | {other / one:.1f} |")
 

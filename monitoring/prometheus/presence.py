@@ -18,8 +18,8 @@ from monitoring.prometheus.samples import Labels
 
 SAMPLES_PER_BUCKET = 20
 MIN_BUCKET_SECONDS = 600
-# Up to this many samples, one raw query is cheaper than many small ones.
-FEW_SAMPLES = 100_000
+# A query costs about as much as reading this many samples more in one.
+SAMPLES_PER_QUERY = 5000
 # With more names than this, an unfiltered query is the quicker one.
 MAX_NAMES = 1000
 
@@ -76,10 +76,6 @@ def presence(
     start = end - total * bucket
     query = f"count_over_time({selector(metric, matchers)}[{bucket}s])"
     counted = prometheus.range(query, start + bucket, end, bucket)
-    if counted.values.sum() <= FEW_SAMPLES:
-        if len(counted):
-            read((), span[0], end)
-        return list(found.values())
 
     unsteady: defaultdict[int, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     steady: dict[SeriesKey, list[Stretch]] = {}
@@ -92,6 +88,9 @@ def presence(
         if inner.any():
             runs = _stretches(start + bucket * positions[inner].astype(float), bucket)
             steady[_key(labels)] = [(first - bucket, last) for first, last in runs]
+    if unsteady and counted.values.sum() <= SAMPLES_PER_QUERY * len(unsteady):
+        read((), span[0], end)
+        return list(found.values())
     for position in sorted(unsteady):
         until = start + position * bucket
         wanted = unsteady[position]

@@ -52,7 +52,7 @@ def test_a_restart_is_a_new_attempt_but_a_silent_exporter_is_not(site):
 
 
 def test_random_histories_come_back_to_the_sample_however_they_are_read(site, monkeypatch):
-    monkeypatch.setattr(presence, "FEW_SAMPLES", 0)
+    monkeypatch.setattr(presence, "SAMPLES_PER_QUERY", 0)
     chance, expected = random.Random(4), []
     for gpu in range(6):
         first = -2 * DAY
