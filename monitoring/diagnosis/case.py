@@ -1,9 +1,11 @@
 """One look at one task: from its judgement to its saved findings, verdict and messages."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from django.db import DataError, transaction
 from django.utils import timezone
 
 from monitoring.diagnosis.judge import USE_OWN_METRICS, Judgement, as_of_now
@@ -14,6 +16,8 @@ from monitoring.diagnosis.verdicts import conclude
 from monitoring.diagnosis.vocabulary import Kind
 from tasks.formats import duration, percent
 from tasks.models import Task
+
+log = logging.getLogger(__name__)
 
 YOUNG_SECONDS = 300
 NOTABLE_BLIND_SHARE = 0.02
@@ -86,6 +90,14 @@ class Case:
             self.ledger.close_all(self.task.ended_at or timezone.now())
 
     def save(self) -> None:
+        """One task's unstorable text must not cost the others their verdicts."""
+        try:
+            with transaction.atomic():
+                self._save()
+        except DataError:
+            log.exception("Task %s's verdict could not be stored.", self.task.pk)
+
+    def _save(self) -> None:
         self.ledger.save()
         for finding in self.ledger.changed:
             outbox.announce(finding)

@@ -44,7 +44,7 @@ def look_of(task: Task) -> Look | None:
         return Look(verdict.get_kind_display(), tone(verdict.severity), summary, url, True)
     shade = {State.HEALTHY: "good", State.HAD_PROBLEMS: "warn"}.get(state, "quiet")
     # "Healthy" would read oddly beside "Failed".
-    label = "No findings" if state == State.HEALTHY and not task.is_active else state.label
+    label = "No problems" if state == State.HEALTHY and not task.is_active else state.label
     return Look(label, shade, summary, url)
 
 

@@ -52,7 +52,9 @@ class TestSlowdown:
 
         assert "no single culprit" in found.summary.present
         assert "20%" in found.summary.present
-        assert "SM clock went from 1980 MHz to 1500 MHz." in [e.text for e in found.evidence]
+        assert "SM clock went from 1980 MHz to 1500 MHz on average." in [
+            e.text for e in found.evidence
+        ]
         assert found.gpus_lost == pytest.approx(8 * 0.2)
 
     @pytest.mark.parametrize(
