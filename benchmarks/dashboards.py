@@ -109,7 +109,10 @@ def fill_database(simulation: Simulation, prometheus_url: str, now: float) -> An
         summaries.append(TaskSummary(task=task, summed_until=moment(end), **hours(end - run.start)))
         usage += [
             Usage(
-                task=task, hour=moment(hour), **hours(min(end, hour + HOUR) - max(run.start, hour))
+                task=task,
+                utilization=[85 * (1 - idle)] * 12,
+                hour=moment(hour),
+                **hours(min(end, hour + HOUR) - max(run.start, hour)),
             )
             for hour in range(int(run.start // HOUR * HOUR), math.ceil(end), HOUR)
         ]
