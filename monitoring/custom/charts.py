@@ -32,6 +32,7 @@ def owner_for(person: Person, task: Task, scope: str, chart: Chart | None) -> di
         raise ValueError("Only the team's members may set its defaults.")
     owner: dict[str, object] = {"task": None, "team": None}
     owner[scope] = task.team if scope == "team" else task
-    if Chart.objects.filter(**owner).exclude(pk=chart.pk if chart else None).count() >= MOST_CHARTS:
+    others = Chart.objects.filter(**owner).exclude(pk__in=[chart.pk] if chart and chart.pk else [])
+    if others.count() >= MOST_CHARTS:
         raise ValueError(f"A {scope} may have {MOST_CHARTS} charts at most.")
     return owner
