@@ -117,7 +117,8 @@ def _figures(dashboard: Dashboard) -> dict[str, Any]:
         "stats": {stat.id: stat.value for stat in stats},
         "tables": {id: [*map(public, found[:MOST_ROWS])] for id, (found, _) in rows.items()},
         "truncated": [id for id, (_, has_more) in rows.items() if has_more],
-        "definitions": {each.id: each.definition for each in (*tables, *stats)},
+        "definitions": {table.id: table.definition for table in tables}
+        | {stat.id: stat.definition for stat in stats},
         "notices": dashboard.notices(),
     }
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from rest_framework.exceptions import ValidationError
 
@@ -37,7 +38,7 @@ def _text(row: Record) -> str:
     return " ".join(value for value in public(row).values() if isinstance(value, str)).casefold()
 
 
-def _natural(value: object) -> object:
+def _natural(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     parts = re.split(r"([0-9]+)", value.casefold())

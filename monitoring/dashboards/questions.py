@@ -92,7 +92,7 @@ def problems_of(error: ValidationError) -> list[str]:
 def _options(
     kind: type[Dashboard], person: Person, cluster: Cluster, given: dict[str, Any]
 ) -> dict[str, Any]:
-    options = {}
+    options: dict[str, Any] = {}
     if kind is NodeDashboard:
         if "node" not in given:
             raise ValidationError({"node": ["Name the node."]})

@@ -75,7 +75,7 @@ class NodeBoard(GpuDashboard):
             "node__name", "started_at", "ended_at", "task__ended_at"
         ):
             ended = next((end.timestamp() for end in ends if end), math.inf)
-            spans[node].append((started.timestamp(), ended))
+            spans[node].append((started.timestamp() if started else ended, ended))
         return {node: merged(each) for node, each in spans.items()}
 
     def seen(self, events: QuerySet[Event]) -> list[Event]:

@@ -303,8 +303,10 @@ class SlurmDashboard(Dashboard):
                     self.exporter.node_lists, self.question.at
                 ).labels:
                     for name in expand_hosts(labels.get("node_list", ""), MOST_LISTED_NODES):
-                        state = (labels.get("state", ""), labels.get("reason", ""), set())
-                        found.setdefault(name, state)[2].add(labels.get("partition", ""))
+                        state, reason = labels.get("state", ""), labels.get("reason", "")
+                        found.setdefault(name, (state, reason, set()))[2].add(
+                            labels.get("partition", "")
+                        )
         nodes = visible_nodes(self.question.person).filter(cluster=self.cluster)
         ids = dict(nodes.values_list("name", "pk"))
         return [
