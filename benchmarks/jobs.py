@@ -98,6 +98,7 @@ async def cores_used(roots: list[int], seconds: float) -> float:
 
 async def measure(console: Console, roots: list[int], count: int) -> list[tuple[str, str, str]]:
     jobs, fleet = Jobs(console.api), Fleet(console.port, count)
+    console.api.headers["Connection"] = "close"  # A kept one may expire just as it is reused.
     console.shell(ADD_NODES.format(count=count))
     await fleet.enrol(jobs.post("enrollment-tokens/", {})["token"])
     baseline = await cores_used(roots, INTERVAL_SECONDS)
