@@ -20,7 +20,8 @@ T = TypeVar("T")
 # Changes with the format of anything cached, so that an upgrade never reads the old.
 PREFIX = "trainvitals:1:"
 RETRY_SECONDS = 2
-POLL_SECONDS = 0.02
+FIRST_POLL_SECONDS = 0.01
+LONGEST_POLL_SECONDS = 0.15
 
 # Celery shares this Redis, so the cap is kept here and not left to Redis's own eviction.
 _PUT = """
@@ -134,7 +135,7 @@ def shared(key: str, compute: Callable[[], tuple[bytes, float]], patience_second
 
     `compute` also says for how many seconds its value is good; 0 keeps it out of the cache.
     """
-    deadline = time.monotonic() + patience_seconds
+    deadline, pause = time.monotonic() + patience_seconds, FIRST_POLL_SECONDS
     while (value := get(key)) is None:
         with claim(key, patience_seconds) as mine:
             if mine and (value := get(key)) is not None:
@@ -144,5 +145,6 @@ def shared(key: str, compute: Callable[[], tuple[bytes, float]], patience_second
                 if seconds:
                     put(key, value, seconds)
                 break
-        time.sleep(POLL_SECONDS)
+        time.sleep(pause)
+        pause = min(pause * 1.3, LONGEST_POLL_SECONDS)
     return value

@@ -1,6 +1,7 @@
 """The servers under measurement, and the two ways to load a view: ours and direct."""
 
 import http.client
+import json
 import logging
 import multiprocessing
 import os
@@ -37,6 +38,7 @@ from tests.rigs.servers import Redis
 from tests.rigs.simulated import register
 
 VIEW = panels_of("gpu-rdma")
+QUERY_LOG = "queries.log"
 DIRECT_AT_ONCE = 6
 TAB_AT_ONCE = 3  # As static/charts/board.js does.
 
@@ -107,8 +109,22 @@ class Site:
         )
 
     @property
-    def samples_read(self) -> float:
-        return self.counter("prometheus_engine_query_samples_total")
+    def logged(self) -> list[str]:
+        return (self.server.folder / QUERY_LOG).read_text().splitlines()
+
+    def samples_returned(self, logged: list[str]) -> int:
+        """Ask the logged queries again, and count the samples in their answers."""
+        total = 0
+        for asked in (json.loads(line)["params"] for line in logged):
+            path = "query_range" if asked["step"] else "query"
+            reply = self.server.session.post(
+                f"{self.server.url}/api/v1/{path}",
+                asked | {"time": asked["end"]},
+                headers={"Accept-Encoding": "identity"},
+            )
+            reply.raise_for_status()
+            total += reply.content.count(b'"]')
+        return total
 
     def direct(self, start: float) -> Load:
         """One per-device range query for each of the view's signals."""
@@ -160,7 +176,9 @@ class Bench:
 
     @contextmanager
     def site(self, name: str, spec: simulator.Cluster, start: float, end: float) -> Iterator[Site]:
-        with Prometheus(self.folder, out_of_order=False) as server:
+        with Prometheus(
+            self.folder, out_of_order=False, config={"global": {"query_log_file": QUERY_LOG}}
+        ) as server:
             yield Site(name, spec, server, (start, end))
         Cluster.objects.filter(name=name).update(prometheus_url="")
         redis.Redis.from_url(self.redis.url).flushall()

@@ -153,18 +153,17 @@ def running(bench: Bench, site: Site, task: Task, repeats: int) -> Rows:
     for _ in range(repeats):
         site.sweep()
         opens.append(bench.open(task))
-        swept_at = time.time()
-        site.sweep(swept_at)
+        site.sweep()
         stopped, before = time.time(), site.queries
         refreshes.append(bench.open(task))
         queries.append(site.queries - before)
-        before = site.samples_read
+        before = len(site.logged)
         directs.append(site.direct(task.started_at.timestamp()))
-        direct_samples = site.samples_read - before
+        direct_samples = site.samples_returned(site.logged[before:])
         time.sleep(max(stopped + 60 - time.time(), 0))
-        before = site.samples_read
+        before = len(site.logged)
         tails.append(bench.open(task))
-        shares.append((site.samples_read - before) / direct_samples)
+        shares.append(site.samples_returned(site.logged[before:]) / direct_samples)
     direct = seconds(directs)
 
     def faster(loads: Sequence[Load]) -> str:

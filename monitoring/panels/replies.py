@@ -28,7 +28,7 @@ Reply = dict[str, Any]
 WARM_SECONDS = 58
 LIVE_SECONDS = 5
 PAST_SECONDS = 120
-PATIENCE_SECONDS = 30
+PATIENCE_SECONDS = 60
 # Up to this range, a chart may be finer than the tiles.
 FINE_RANGE_SECONDS = 1800
 FINEST_USUAL_STEP = 5

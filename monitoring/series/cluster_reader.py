@@ -21,7 +21,8 @@ from tasks.models import Cluster
 # Given what is stored, says which part of it to ask Prometheus about again.
 Doubts = Callable[[Frame], tuple[Scope, Window] | None]
 
-SPARSE_SHARED_SECONDS = 10
+SETTLED_SECONDS = 120
+UNSETTLED_SHARED_SECONDS = 10
 
 
 def fine_window(window: Window) -> Window:
@@ -96,17 +97,27 @@ class ClusterReader:
         return join([*parts, *fetched], window), bool(parts)
 
     def _fetch(self, signal: Signal, window: Window, scope: Scope) -> Frame:
-        if not (signal.sparse and self.use_tiles):
+        if not (signal.sparse and self.use_tiles and cache.is_available()):
             return self.fetcher.frame(signal, window, scope)
 
         # Every GPU chart needs these, and they are costly to find but tiny to keep.
+        settled = (self.now - SETTLED_SECONDS) // SETTLED_SECONDS * SETTLED_SECONDS
+        older = window.clip(window.first, settled // window.step * window.step)
+        newer = window.clip(older.last + window.step, window.last) if older.count else window
+        parts = ((older, SETTLED_SECONDS), (newer, UNSETTLED_SHARED_SECONDS))
+        return join(
+            [self._shared(signal, part, scope, seconds) for part, seconds in parts if part.count],
+            window,
+        )
+
+    def _shared(self, signal: Signal, window: Window, scope: Scope, seconds: float) -> Frame:
         def fetch() -> tuple[bytes, float]:
             frame = self.fetcher.frame(signal, window, scope)
-            return codec.encode(frame), 0 if self.prometheus.warnings else SPARSE_SHARED_SECONDS
+            return codec.encode(frame), 0 if self.prometheus.warnings else seconds
 
         named = (sorted(scope.nodes or ()), sorted(scope.workloads), sorted(scope.uuids), window)
-        key = cache.key_of("sparse", self.prometheus.key, signal.id, named)
-        return codec.decode(cache.shared(key, fetch, self.prometheus.timeout_seconds))
+        key = cache.key_of("sparse", self.prometheus.key, signal.id, scope.nodes is None, named)
+        return codec.decode(cache.shared(key, fetch, 4 * self.prometheus.timeout_seconds))
 
     def _in_scope(self, tile: Frame, scope: Scope) -> Frame:
         """Drop other nodes' rows early, and name the nodes that became known since the sweep."""

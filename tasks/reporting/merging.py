@@ -115,7 +115,8 @@ def merge_pod(pod: Pod, seen: PodReport, node: Node | None, origin: str, now: da
 def _fill(pod: Pod, field: str, value: object, origin: str, blank: object) -> None:
     """Claim a value. A blank takes back only what the same kind of source said."""
     holder = pod.origins.get(field)
-    if value:
+    # A person who says 0 GPUs means it. A source may just not see them, as with DRA claims.
+    if value or (value == 0 and origin in PEOPLE):
         claim(pod, field, value, origin)
     elif value is not UNSET and (holder == origin or (holder in PEOPLE and origin in PEOPLE)):
         setattr(pod, field, blank)
