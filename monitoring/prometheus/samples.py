@@ -71,7 +71,7 @@ class Samples:
         if b"N" in flat:
             numbers = np.array(_NUMBERS.decode(b"[%b]" % flat.replace(b"NaN", b"null")), np.float64)
         else:
-            numbers = np.frombuffer(array("d", _NUMBERS.decode(b"[%b]" % flat)))  # type: ignore[arg-type]
+            numbers = np.frombuffer(array("d", _NUMBERS.decode(b"[%b]" % flat)))  # type: ignore[type-var]
         times, values = numbers[0::2].copy(), numbers[1::2].copy()
         if has_infinity:
             values[np.abs(values) == _LARGEST] *= np.inf
