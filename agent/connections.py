@@ -6,8 +6,12 @@ import base64
 import http.client
 import ipaddress
 import ssl
+import time
 import urllib.request
+from email.utils import parsedate_to_datetime
 from urllib.parse import SplitResult, unquote, urlsplit
+
+LONGEST_RETRY_AFTER_SECONDS = 300
 
 # What a request can raise. A bad host name or certificate file is a ValueError.
 NETWORK_ERRORS = (OSError, ValueError, http.client.HTTPException)
@@ -54,3 +58,15 @@ def is_loopback(host: str) -> bool:
 
 def cause(error: BaseException) -> str:
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def retry_after_seconds(header: str) -> float:
+    """Read a `Retry-After` header; 0 if there is none."""
+    try:
+        if header.strip().isdigit():
+            seconds = float(header)
+        else:
+            seconds = parsedate_to_datetime(header).timestamp() - time.time()
+    except (TypeError, ValueError, OverflowError):
+        return 0
+    return min(max(seconds, 0), LONGEST_RETRY_AFTER_SECONDS)

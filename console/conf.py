@@ -3,7 +3,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from console.local.folder import default_folder
-from tasks.environment import boolean, one_of, setting, url, whole, words
+from tasks.environment import Setting, boolean, one_of, setting, url, whole, words
 
 
 def _folder(text: str) -> Path:
@@ -35,10 +35,10 @@ PUBLIC_URL = setting(
     "Where people and agents reach the console. With `https://`, a proxy must end TLS and set "
     "`X-Forwarded-Proto`. For `up` and `demo` the default follows `--host` and `--port`.",
 )
-ALLOWED_HOSTS = setting(
+ALLOWED_HOSTS: Setting[tuple[str, ...]] = setting(
     "ALLOWED_HOSTS", words, (), "Host names to answer to, besides the public URL's and loopback."
 )
-TRUSTED_PROXIES = setting(
+TRUSTED_PROXIES: Setting[tuple[IPv4Network | IPv6Network, ...]] = setting(
     "TRUSTED_PROXIES",
     _networks,
     (),
@@ -55,7 +55,7 @@ SECRET_KEY = setting(
     "Signs sessions: 50 random characters or more. Default: `secret-key` in the data folder.",
     secret=True,
 )
-ENCRYPTION_KEYS = setting(
+ENCRYPTION_KEYS: Setting[tuple[str, ...]] = setting(
     "ENCRYPTION_KEYS",
     words,
     (),

@@ -5,18 +5,23 @@ from __future__ import annotations
 import http.client
 import ssl
 import time
-from email.utils import parsedate_to_datetime
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from agent import USER_AGENT
 from agent.azure import IdentityError, ManagedIdentity, monitor_domain
-from agent.connections import NETWORK_ERRORS, basic_auth, cause, connect, target
+from agent.connections import (
+    NETWORK_ERRORS,
+    basic_auth,
+    cause,
+    connect,
+    retry_after_seconds,
+    target,
+)
 from agent.remote_write.encoding import Series, encode, reading, stamp
 from agent.workspaces import HEADER_VALUE, Workspace
 
 TIMEOUT_SECONDS = 15
-LONGEST_RETRY_AFTER_SECONDS = 300
 HEADERS = {
     "Content-Encoding": "snappy",
     "Content-Type": "application/x-protobuf",
@@ -67,7 +72,7 @@ class Client:
         raise WriteError(
             message,
             retry=reply.status == 429 or not 400 <= reply.status < 500,
-            retry_after=_retry_after(reply.getheader("Retry-After", "")),
+            retry_after=retry_after_seconds(reply.getheader("Retry-After", "")),
         )
 
     def close(self) -> None:
@@ -136,14 +141,3 @@ def probe(workspace: Workspace, node: str) -> None:
         client.write(encode([(series, reading(1) + stamp(int(time.time() * 1000)))]))
     finally:
         client.close()
-
-
-def _retry_after(header: str) -> float:
-    try:
-        if header.strip().isdigit():
-            seconds = float(header)
-        else:
-            seconds = parsedate_to_datetime(header).timestamp() - time.time()
-    except (TypeError, ValueError, OverflowError):
-        return 0
-    return min(max(seconds, 0), LONGEST_RETRY_AFTER_SECONDS)

@@ -118,7 +118,8 @@ def stacked(parts: Sequence[Curves], window: Window) -> Curves:
         at = np.array([numbers[row.labels] for row in frame.rows], np.intp)
         source_row, column = np.nonzero(present)
         given = (frame.values, frame.low, frame.high, frame.weight, part.marks)
-        for cells, source in zip((values, lows, highs, weight, marks), given, strict=True):
+        filled: tuple[Any, ...] = (values, lows, highs, weight, marks)
+        for cells, source in zip(filled, given, strict=True):
             cells[at[source_row], column] = source[present]
     return Curves.of(window, rows, values, lows=lows, highs=highs, weight=weight, marks=marks)
 

@@ -16,6 +16,7 @@ Reason = dict[str, Any]
 # An exporter's refresh, a scrape, and a second sample for a rate.
 FIRST_SAMPLE_INTERVALS = 3
 FIRST_SAMPLE_SECONDS = 30
+LATELY_SECONDS = 300
 MOST_NAMED = 3
 
 
@@ -94,9 +95,11 @@ def missing_reason(
     ]:
         where = f" on {some(each.node for each in concerned)}" if concerned[0].node else ""
         fix = f"curl -s http://{concerned[0].instance}/metrics | head"
-        return reason(
-            "exporter-down", f"{exporter} is down{where}: Prometheus cannot scrape it.", fix=fix
+        is_over = reader.now - end > LATELY_SECONDS + 2 * interval
+        state = (
+            f"was down{where} then" if is_over else f"is down{where}: Prometheus cannot scrape it"
         )
+        return reason("exporter-down", f"{exporter} {state}.", fix=fix)
     is_exported = any(map(site.survey.exports, signals))
     youngest = min(each.start for each in silent.all)
     wait = FIRST_SAMPLE_INTERVALS * interval + FIRST_SAMPLE_SECONDS

@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,6 +14,7 @@ import orjson
 import requests
 import urllib3
 
+from agent.connections import retry_after_seconds
 from monitoring import conf
 from monitoring.prometheus.connection import Connection, CredentialsError, connect
 from monitoring.prometheus.samples import Labels, RawSeries, Samples
@@ -211,13 +211,13 @@ class Prometheus:
             while True:
                 response, body = self._send(link, method, path, fields, deadline)
                 link.resting_until, link.resting_cause = 0, ""
-                asked = _retry_after_seconds(response)
+                asked = retry_after_seconds(response.headers.get("Retry-After", ""))
                 if response.status_code != 429 and not (response.status_code == 503 and asked):
                     return self._open(response, body)
                 pause = max(asked, 2 * pause)
                 if time.monotonic() + pause >= deadline:
                     cause = f"{self._name} is limiting requests ({response.status_code})."
-                    raise link.rest(min(pause, 300), f"{cause} It asks for {pause:.0f} s of rest.")
+                    raise link.rest(pause, f"{cause} It asks for {pause:.0f} s of rest.")
                 time.sleep(pause)
 
     def _send(
@@ -298,18 +298,6 @@ def _not_the_api(status: int, body: bytes) -> str:
         )
     text = " ".join(body[:200].decode(errors="replace").split())
     return f"with “{text}”.{' Check the URL and its path.' if status == 404 else ''}"
-
-
-def _retry_after_seconds(response: requests.Response) -> float:
-    text = response.headers.get("Retry-After", "").strip()
-    try:
-        return float(int(text)) if text.isdigit() else _seconds_until(text)
-    except (TypeError, ValueError):
-        return 0
-
-
-def _seconds_until(http_date: str) -> float:
-    return max(0, parsedate_to_datetime(http_date).timestamp() - time.time())
 
 
 def _cause(error: BaseException) -> str:

@@ -153,7 +153,7 @@ class TeamDashboard(Dashboard):
         ]
         gpus = Column("gpus", "GPUs", "count")
         filters = {key: equals(key) for key in ("team", "user", "status")}
-        filters["xid"] = lambda row, _: row["xid_errors"] > 0
+        filters["xid"] = lambda row, _: bool(row["xid_errors"])
         return [
             *([] if self.team else by_team),
             Table(
@@ -230,8 +230,13 @@ class TeamDashboard(Dashboard):
             row |= self.ledger.by_task.get(row["id"], Hours()).record()
             row["gpus"] = row["_task"].gpu_count
             row["abnormal"] = ", ".join(self.troubles.abnormal.get(row["id"], ()))
-            row["xid_errors"] = self.troubles.xid_errors.get(row["id"], 0)
+            row["xid_errors"] = self._xid_errors([row["id"]])
         return rows
+
+    def _xid_errors(self, tasks: list[int]) -> int | None:
+        """None found is not zero where the cluster exports no Xid."""
+        found = sum(self.troubles.xid_errors.get(pk, 0) for pk in tasks)
+        return found if found or self.snapshot.has_xid else None
 
     @cached_property
     def _team_ids(self) -> dict[str, int]:
@@ -269,7 +274,7 @@ class TeamDashboard(Dashboard):
                     "gpus": sum(worker.gpus for worker in workers),
                     "gpu_utilization": utilization_of(workers),
                     "tasks_abnormal": len(self.troubles.abnormal.keys() & tasks),
-                    "xid_errors": sum(self.troubles.xid_errors.get(pk, 0) for pk in tasks),
+                    "xid_errors": self._xid_errors(tasks),
                 }
             )
         return sorted(rows, key=lambda row: (-row["gpus"], row[by]))
