@@ -170,6 +170,8 @@ def test_each_grafana_query_returns_data_and_agrees_with_the_console(demo, tmp_p
         for panel in reply["panels"]:
             theirs = view("training-task-pause", at).by(panel["title"], "task")
             ours = {line["name"]: line["values"][-1] for line in panel["series"]}
+            # The newest rate is known only once the next scrape is in.
+            assert None not in ours.values()
             assert {name: theirs.get(name) for name in chosen} == pytest.approx(
                 ours, rel=panels[panel["id"]]
             )
