@@ -120,6 +120,8 @@ class TaskEvents(PrometheusView):
                 "count": counts[kind],
             }
             for kind, check in CHECKS.items()
+            # Until something has been searched, no check can be called clear or impossible.
+            if found.collected or not found.incomplete
         ]
         return Response(
             {

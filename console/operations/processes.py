@@ -1,6 +1,7 @@
 """The three kinds of process: `trainvitals web`, `worker` and `beat`."""
 
 import argparse
+import ctypes
 import multiprocessing
 import os
 import signal
@@ -19,6 +20,7 @@ from tasks.scheduling import DEFAULT_QUEUE, QUICK_QUEUE
 
 QUICK_PROCESSES = 2
 GRACE_SECONDS = 20
+M_ARENA_MAX = -8
 
 
 class WebServer(BaseApplication):
@@ -58,7 +60,14 @@ def web(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     _set_up()
     require_free_port(options.host, options.port)
+    _share_heaps()
     WebServer(options.host, options.port).run()
+
+
+def _share_heaps() -> None:
+    """glibc gives each thread a heap, and each would keep the room of its largest chart."""
+    if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
+        set_option(M_ARENA_MAX, 1)
 
 
 def worker(arguments: list[str]) -> int:

@@ -116,7 +116,7 @@ def _close(tiles: TaskTiles) -> None:
     tiles.finish()
     if not Task.objects.filter(pk=task.pk).exists():
         return
-    if any(tile.first_sample for tile in tiles.stored.values()):
+    if not tiles.has_ended or any(tile.first_sample for tile in tiles.stored.values()):
         # Events are kept in the database, and must be found while Prometheus still has them.
         events_of(
             TaskReader(task, background=True, now=tiles.now, placements=tiles.placements),

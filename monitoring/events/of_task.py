@@ -31,6 +31,7 @@ SETTLE_SECONDS = 120
 # The sweep passes each minute. Older than this, it has stopped.
 SWEEP_STALE_SECONDS = 90
 REQUEST_SECONDS = 15
+CELLS_PER_REQUEST = 750_000
 LARGE_SHARED_SECONDS = 15
 MOST_LISTED_NODES = 500
 
@@ -86,7 +87,11 @@ def _search(reader: TaskReader) -> tuple[list[str], str]:
     """Return the kinds of event that could be seen, and why some may be missing."""
     record = EventScan.objects.filter(task=reader.task).first() or EventScan(task=reader.task)
     try:
-        incomplete = "" if _catch_up(reader, record) else "The rest is still being searched."
+        incomplete = (
+            ""
+            if _catch_up(reader, record)
+            else "This task's history is still being searched for events."
+        )
     except PrometheusError as error:
         if not record.collected:
             raise
@@ -147,6 +152,8 @@ def _catch_up(reader: TaskReader, record: EventScan) -> bool:
     goal = min(end + grace, now)
     if sweep and sweep.until >= now - SWEEP_STALE_SECONDS and position < swept_from:
         goal = min(goal, swept_from + SETTLE_SECONDS)
+    if reader.most_pieces and placements.size * (goal - position) / BASE_STEP > CELLS_PER_REQUEST:
+        return False  # The archive's next round searches it, without holding up the charts.
     deadline = time.monotonic() + (REQUEST_SECONDS if reader.most_pieces else math.inf)
     chunk = seconds_per_scan(cluster, scope, min(position, goal), goal)
     while position < goal and time.monotonic() < deadline:

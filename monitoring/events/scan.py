@@ -47,7 +47,7 @@ def scan(reader: ClusterReader, scope: Scope, start: float, end: float) -> Colle
 def seconds_per_scan(reader: ClusterReader, scope: Scope, start: float, end: float) -> float:
     """Return a span whose twenty frames fit in memory together."""
     site = reader.fetcher.site(Window.covering(start, end))
-    return max(reader.fetcher.columns_per_query(XID, BASE_STEP, scope, site) * BASE_STEP / 2, 1800)
+    return max(reader.fetcher.columns_per_query(XID, BASE_STEP, scope, site) * BASE_STEP / 4, 1800)
 
 
 def collected_for(collected: Collected, placements: Placements) -> set[str]:

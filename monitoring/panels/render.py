@@ -9,6 +9,7 @@ import numpy as np
 
 from monitoring.catalogue.types import Exporter, Panel, Per, Signal, Source
 from monitoring.events import events_of
+from monitoring.events.of_task import Events
 from monitoring.events.scan import scan
 from monitoring.panels import no_data, notices, reduce
 from monitoring.prometheus.client import PrometheusError
@@ -68,6 +69,8 @@ class Renderer:
             frame = frame.take(np.flatnonzero((frame.high > 0).any(axis=1)).tolist())
         if panel.counts_events:
             frame = self._count_events(frame, panel.counts_events)
+            if frame.has_data and self._events.incomplete:
+                body["notices"].append(notices.notice("loading", self._events.incomplete))
         self._draw(body, panel, signal, frame)
         if limit and frame.has_data:
             body["limit"] = reduce.mean_series(self.read(limit, window), "limit", panel.unit)
@@ -184,18 +187,18 @@ class Renderer:
         return told
 
     @cached_property
-    def _events(self) -> list[Any]:
+    def _events(self) -> Events:
         reader, window = self.reader, self.window
         if not reader.task.pk:
             scan(
                 reader.cluster, reader.placements.scope, window.opens, min(window.last, reader.now)
             )
-        return events_of(reader, whole_nodes=self.whole_nodes).events
+        return events_of(reader, whole_nodes=self.whole_nodes)
 
     def _count_events(self, frame: Frame, kind: str) -> Frame:
         """Return zeros where events could have been seen, and their number where some were."""
         window, counts = self.window, np.where(frame.known, np.float32(0), np.nan)
-        for event in self._events if frame.has_data else ():
+        for event in self._events.events if frame.has_data else ():
             moment = event.time.timestamp()
             if event.kind == kind and window.opens < moment <= window.last:
                 matches = (

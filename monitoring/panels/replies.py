@@ -161,7 +161,8 @@ def _good_for_seconds(task: Task, request: MetricsRequest, reply: Reply) -> floa
     if not is_live:
         return PAST_SECONDS
     is_large = request.perspective == "task" and (task.gpu_count or 0) >= LARGE_TASK_GPUS
-    return 3 * LIVE_SECONDS if is_large and reply["step"] >= BASE_STEP else LIVE_SECONDS
+    # A large task's view takes a while to load, and all who open it meanwhile should share it.
+    return BASE_STEP if is_large and reply["step"] >= BASE_STEP else LIVE_SECONDS
 
 
 def warm(task: Task, now: float) -> None:

@@ -1,7 +1,7 @@
 """Series as Prometheus sent them, in flat arrays."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,6 +13,8 @@ Labels = dict[str, str]
 
 _LARGEST = np.finfo(np.float64).max
 _NUMBERS = msgspec.json.Decoder(list[float | None])
+# Python's own floats take four times the room, so only this many exist at a time.
+_SAMPLES_AT_ONCE = 10_000
 _LABELS = msgspec.json.Decoder(Labels)
 # Every metric of a device has the same labels, and decoding them costs more than its samples.
 _MOST_LABEL_SETS = 100_000
@@ -23,6 +25,17 @@ class RawSeries(msgspec.Struct, gc=False):
     metric: msgspec.Raw
     values: msgspec.Raw = msgspec.Raw()
     value: msgspec.Raw = msgspec.Raw()
+
+
+def _numbers(texts: list[bytes]) -> NDArray[np.float64]:
+    """Decode `[time, "value"]` pairs as one flat list, ten times faster than pair by pair."""
+    flat = b"[%b]" % b",".join(texts).translate(None, b'[]"')
+    if b"I" not in flat and b"N" not in flat:
+        return np.frombuffer(array("d", _NUMBERS.decode(flat)))  # type: ignore[type-var]
+    flat = flat.replace(b"+Inf", b"Inf").replace(b"Inf", repr(float(_LARGEST)).encode())
+    numbers = np.array(_NUMBERS.decode(flat.replace(b"NaN", b"null")), np.float64)
+    numbers[np.abs(numbers) == _LARGEST] *= np.inf
+    return numbers
 
 
 def _shared_labels(name: bytes, raw: msgspec.Raw) -> Labels:
@@ -49,32 +62,25 @@ class Samples:
 
     @classmethod
     def parse(cls, result: Sequence[RawSeries], only_metric: str = "") -> "Samples":
-        """Decode all numbers as one flat list, which is ten times faster than pair by pair.
-
-        With `only_metric`, label sets have a blank name and are shared: do not change them.
-        """
+        """With `only_metric`, label sets have a blank name and are shared: do not change them."""
         decode = (
             partial(_shared_labels, f':"{only_metric}"'.encode()) if only_metric else _LABELS.decode
         )
-        labels, texts, counts = [], [], []
+        labels, counts, blocks = [], [], []
+        texts: list[bytes] = []
+        size = 0
         for series in result:
             text = bytes(series.values or series.value)
             # Native histograms come with no plain values.
             if count := (text.count(b",") + 1) // 2:
                 labels.append(decode(series.metric))
-                texts.append(text)
                 counts.append(count)
-        flat = b",".join(texts).translate(None, b'[]"')
-        has_infinity = b"I" in flat
-        if has_infinity:
-            flat = flat.replace(b"+Inf", b"Inf").replace(b"Inf", repr(float(_LARGEST)).encode())
-        if b"N" in flat:
-            numbers = np.array(_NUMBERS.decode(b"[%b]" % flat.replace(b"NaN", b"null")), np.float64)
-        else:
-            numbers = np.frombuffer(array("d", _NUMBERS.decode(b"[%b]" % flat)))  # type: ignore[type-var]
-        times, values = numbers[0::2].copy(), numbers[1::2].copy()
-        if has_infinity:
-            values[np.abs(values) == _LARGEST] *= np.inf
+                texts.append(text)
+                if (size := size + count) > _SAMPLES_AT_ONCE:
+                    blocks.append(_numbers(texts))
+                    texts, size = [], 0
+        blocks.append(_numbers(texts))
+        times, values = (np.concatenate([block[side::2] for block in blocks]) for side in (0, 1))
         return cls(labels, np.array(counts, dtype=np.intp), times, values)
 
     @classmethod
@@ -96,6 +102,21 @@ class Samples:
         each = np.repeat(keep, self.counts)
         labels = [labels for labels, kept in zip(self.labels, keep, strict=True) if kept]
         return Samples(labels, self.counts[keep], self.times[each], self.values[each])
+
+    def blocks(self, size: int) -> Iterator["Samples"]:
+        """Split into runs of whole series, with about this many samples each."""
+        ends, first = np.cumsum(self.counts), 0
+        while first < len(self):
+            begin = ends[first] - self.counts[first]
+            last = max(int(np.searchsorted(ends, begin + size, "right")), first + 1)
+            span = slice(begin, ends[last - 1])
+            yield Samples(
+                self.labels[first:last],
+                self.counts[first:last],
+                self.times[span],
+                self.values[span],
+            )
+            first = last
 
     def each(self) -> list[tuple[Labels, NDArray[np.float64], NDArray[np.float64]]]:
         """Return (labels, times, values) for each series."""

@@ -18,6 +18,8 @@ from monitoring.series.rows import Rows
 
 # Enough that a preferred source wins whatever the age of its sample.
 _LESSER_SOURCE_SECONDS = 100_000
+# Resampling in blocks that fit the processor's cache is faster, and needs little memory.
+_BLOCK_SAMPLES = 60_000
 _GPU_LABELS = (
     *("UUID", "uuid", "gpu", "GPU_I_ID", "DCGM_FI_DEV_MINOR_NUMBER", "hpc_job"),
     *("exported_pod", "exported_namespace", "pod_name", "pod_namespace", "pod", "namespace"),
@@ -168,7 +170,9 @@ def _by_source(answer: Fetched) -> list[tuple[Source, Samples]]:
     else:
         names = np.array([labels.get("__name__", "").lower() for labels in answer.samples.labels])
         found = [(s, answer.samples.select(names == s.metric.lower())) for s in answer.sources]
-    return [(source, samples) for source, samples in found if len(samples)]
+    return [
+        (source, block) for source, samples in found for block in samples.blocks(_BLOCK_SAMPLES)
+    ]
 
 
 def _parts(signal: Signal, source: Source, samples: Samples) -> list[str]:
