@@ -144,20 +144,21 @@ def outliers(frame: Frame, unit: Unit) -> list[Series]:
     """Name the few devices that stray furthest from their peers, for long enough to matter."""
     if len(frame.rows) < MIN_PEERS:
         return []
-    if unit in (Unit.COUNT, Unit.STATE):
-        # Errors are rare, so any device that has them, or a state of its own, stands out.
-        means = frame.values
-    else:
-        _, means = _block_means(frame, OUTLIER_BLOCKS)
-    peers = means[:: -(-len(means) // SAMPLED_PEERS)]
-    usual = _median(peers)
-    spread = _median(np.abs(peers - usual))
+    every = -(-len(frame.rows) // SAMPLED_PEERS)
+    level = _median(frame.values[::every])
+    # Column by column, or a device that left before a dip would seem to differ.
+    strays, usual = frame.values - level, level
+    # Errors are rare, so there a single column is enough to stand out.
+    if unit not in (Unit.COUNT, Unit.STATE):
+        _, strays = _block_means(replace(frame, values=strays), OUTLIER_BLOCKS)
+        [usual] = _block_means(Frame.of(frame.window, [Row()], level), OUTLIER_BLOCKS)[1]
+    spread = _median(np.abs(strays[::every]))
     least = np.fmax(
         np.fmax(OUTLIER_SHARE * np.abs(usual), OUTLIER_SPREADS * spread),
         _NEGLIGIBLE.get(unit, 1e-3),
     )
-    excess = np.abs(means - usual) / least
-    has_peers = (~np.isnan(means)).sum(axis=0) >= MIN_PEERS
+    excess = np.abs(strays) / least
+    has_peers = (~np.isnan(strays)).sum(axis=0) >= MIN_PEERS
     scores = np.sum(excess, axis=1, where=(excess > 1) & has_peers)
     # Where a quarter of the devices differ, they are a group (a pipeline stage, unused ports).
     if np.count_nonzero(scores) > max(MOST_OUTLIERS, len(scores) // 4):

@@ -45,3 +45,11 @@ def test_numbers_lose_only_the_digits_that_single_precision_made_up():
         0,
         1e-4,
     ]
+
+
+def test_a_gpu_that_left_before_a_restart_does_not_stand_out():
+    rows, values = fleet(32)
+    values[:, 104:110] = 0
+    values[0, 104:] = np.nan
+
+    assert named(rows, values) == []
