@@ -164,9 +164,8 @@ def _catch_up(reader: TaskReader, record: EventScan) -> bool:
     # Finding nothing at all may only mean that the data has not arrived yet.
     if record.collected and not cluster.prometheus.warnings:
         is_final = end + grace <= min(position, now - SETTLE_SECONDS)
-        record.until = (
-            end + LONGEST_GRACE_SECONDS if is_final else min(position, now - SETTLE_SECONDS)
-        )
+        settled = end + LONGEST_GRACE_SECONDS if is_final else min(position, now - SETTLE_SECONDS)
+        record.until = max(record.until, settled)
         record.fingerprint = covered()
         fields = {name: getattr(record, name) for name in ("until", "fingerprint", "collected")}
         EventScan.objects.update_or_create(task=task, defaults=fields)
