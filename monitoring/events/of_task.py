@@ -152,7 +152,8 @@ def _catch_up(reader: TaskReader, record: EventScan) -> bool:
     goal = min(end + grace, now)
     if sweep and sweep.until >= now - SWEEP_STALE_SECONDS and position < swept_from:
         goal = min(goal, swept_from + SETTLE_SECONDS)
-    if reader.most_pieces and placements.size * (goal - position) / BASE_STEP > CELLS_PER_REQUEST:
+    cells = placements.size * (goal - position) / BASE_STEP
+    if reader.most_pieces and placements.size >= LARGE_TASK_GPUS and cells > CELLS_PER_REQUEST:
         return False  # The archive's next round searches it, without holding up the charts.
     deadline = time.monotonic() + (REQUEST_SECONDS if reader.most_pieces else math.inf)
     chunk = seconds_per_scan(cluster, scope, min(position, goal), goal)

@@ -147,7 +147,8 @@ def outliers(frame: Frame, unit: Unit) -> list[Series]:
     every = -(-len(frame.rows) // SAMPLED_PEERS)
     level = _median(frame.values[::every])
     # Column by column, or a device that left before a dip would seem to differ.
-    strays, usual = frame.values - level, level
+    strays: Matrix = frame.values - level
+    usual = level
     # Errors are rare, so there a single column is enough to stand out.
     if unit not in (Unit.COUNT, Unit.STATE):
         _, strays = _block_means(replace(frame, values=strays), OUTLIER_BLOCKS)
