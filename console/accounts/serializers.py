@@ -2,19 +2,19 @@ from datetime import datetime
 from typing import Any
 
 from django.contrib.auth.models import User
-from django.db import transaction
 from django.utils import timezone
 from rest_framework import serializers
 
 from tasks.access import is_admin
 from tasks.api.authentication import PERSONAL_SCOPES
 from tasks.api.fields import NameField, TimeField, named_cluster
+from tasks.api.unique import UniqueSerializer
 from tasks.models import Cluster, Team, Token
 
 PROGRAM_SCOPES = (Token.Scope.DISCOVERY, Token.Scope.REPORTER, Token.Scope.METRICS)
 
 
-class MemberSerializer(serializers.ModelSerializer):
+class MemberSerializer(UniqueSerializer):
     is_admin = serializers.BooleanField(source="is_superuser", required=False)
     teams = NameField(queryset=Team.objects.all(), many=True, required=False)
 
@@ -32,7 +32,6 @@ class MemberSerializer(serializers.ModelSerializer):
                     raise serializers.ValidationError({name: [problem]})
         return values
 
-    @transaction.atomic
     def create(self, values: dict[str, Any]) -> User:
         teams = values.pop("teams", [])
         user = User.objects.create_user(**values)

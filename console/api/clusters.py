@@ -12,13 +12,14 @@ from monitoring.prometheus.connection_settings import ConnectionFields
 from monitoring.prometheus.dialect import Dialect
 from tasks.access import is_admin
 from tasks.api.permissions import IsAdmin, IsAdminOrReading
+from tasks.api.unique import UniqueSerializer
 from tasks.api.views import NamedResource, filter_parameters
 from tasks.models import Cluster
 
 FOR_EVERYONE = ("id", "name", "banner")
 
 
-class ClusterSerializer(ConnectionFields, serializers.ModelSerializer):
+class ClusterSerializer(ConnectionFields, UniqueSerializer):
     """Nodes whose metrics are in one Prometheus. A member sees only `id`, `name` and `banner`."""
 
     dialect = serializers.DictField(

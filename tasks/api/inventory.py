@@ -11,6 +11,7 @@ from rest_framework import serializers
 from tasks.access import visible_nodes, visible_teams
 from tasks.api.fields import NameField, named_cluster
 from tasks.api.permissions import IsAdminOrReading
+from tasks.api.unique import UniqueSerializer
 from tasks.api.views import NamedResource, Resource, filter_parameters
 from tasks.models import Cluster, Node, Team
 
@@ -26,7 +27,7 @@ def _names(help_text: str, most: int = MAX_ENTRIES) -> serializers.ListField:
     )
 
 
-class TeamSerializer(serializers.ModelSerializer):
+class TeamSerializer(UniqueSerializer):
     members = NameField("username", queryset=User.objects.all(), many=True, required=False)
     groups = _names("Single sign-on groups whose people join the team.")
     granted_nodes = _names("Where members may place pods: names, `gpu-*` or `cluster/gpu-*`.")
@@ -47,7 +48,7 @@ class TeamSerializer(serializers.ModelSerializer):
             raise serializers.ValidationError(f"{error}. Write it as 10.4.0.0/16.") from None
 
 
-class NodeSerializer(serializers.ModelSerializer):
+class NodeSerializer(UniqueSerializer):
     cluster = NameField(queryset=Cluster.objects.all(), required=False)
     addresses = _names("Addresses and host names by which exporters' `instance` may name it.", 100)
     tags = serializers.DictField(
