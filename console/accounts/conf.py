@@ -38,14 +38,18 @@ OIDC_ALLOWED_GROUPS: Setting[tuple[str, ...]] = setting(
 OIDC_TEAM_PREFIX = setting(
     "OIDC_TEAM_PREFIX", str, "", "With `gpu-`, the group `gpu-nlp` joins the team `nlp`."
 )
+OIDC_SESSION_HOURS = setting(
+    "OIDC_SESSION_HOURS",
+    whole(1, 24 * 365),
+    12,
+    "How long a single sign-on lasts, and so how long a removal or a change of groups at the "
+    "issuer can go unnoticed.",
+)
 PASSWORD_SIGN_IN = setting(
     "PASSWORD_SIGN_IN", boolean, True, "Accept passwords. One-time links work either way."
 )
 SESSION_HOURS = setting(
-    "SESSION_HOURS",
-    whole(1, 24 * 365),
-    24 * 7,
-    "How long a sign-in lasts, and so how long a change of groups can go unnoticed.",
+    "SESSION_HOURS", whole(1, 24 * 365), 24 * 7, "How long a sign-in by password or link lasts."
 )
 REQUESTS_PER_MINUTE = setting(
     "REQUESTS_PER_MINUTE",

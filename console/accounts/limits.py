@@ -1,4 +1,4 @@
-"""Limits on requests and on password guesses. They count in the cache, and lapse without it."""
+"""Limits on requests and on password guesses. They count in the cache."""
 
 import hashlib
 import math
@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from django.core.cache import cache
+from django.core.cache.backends.base import BaseCache
+from django.core.cache.backends.locmem import LocMemCache
 from django.http import HttpRequest, HttpResponse
 from rest_framework.exceptions import AuthenticationFailed
 
@@ -17,6 +19,8 @@ from tasks.api.authentication import PERSONAL_SCOPES, bearer_token
 SIGN_IN_WINDOW_SECONDS = 15 * 60
 # A thousand agents ask these all day, and counting would cost as much as answering.
 UNCOUNTED = ("/agent/v1/poll", "/agent/v1/work/")
+# While Redis is away each process counts for itself, so that guesses stay bounded.
+OWN_COUNTS = LocMemCache("limits", {"OPTIONS": {"MAX_ENTRIES": 100_000}})
 
 
 @dataclass(frozen=True)
@@ -34,15 +38,21 @@ class Limit:
 
     def use(self) -> int:
         """Count one use. Return the seconds to wait if it was one too many, else 0."""
-        key = self._key
-        try:
-            uses = 1 if cache.add(key, 1, self.seconds) else cache.incr(key)
-        except ValueError:  # The count expired in between.
-            uses = 1
+        uses = self._count_in(cache) or self._count_in(OWN_COUNTS)
         return math.ceil(self.seconds - time.time() % self.seconds) if uses > self.most else 0
+
+    def _count_in(self, store: BaseCache) -> int:
+        """The uses so far, or 0 if the store did not keep the count."""
+        key = self._key
+        store.add(key, 0, self.seconds)
+        try:
+            return store.incr(key)
+        except ValueError:
+            return 0
 
     def forget(self) -> None:
         cache.delete(self._key)
+        OWN_COUNTS.delete(self._key)
 
 
 def sign_in_limits(request: HttpRequest, username: str) -> tuple[Limit, Limit, Limit]:

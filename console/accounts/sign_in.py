@@ -1,14 +1,16 @@
 """The three ways in: a password, single sign-on and a one-time link."""
 
 import logging
+from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import forms, login, views
 from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import redirect, render
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.cache import never_cache
@@ -21,6 +23,12 @@ from console.accounts.links import redeem
 from tasks.formats import duration
 
 logger = logging.getLogger(__name__)
+
+
+def _begin_session(request: HttpRequest, user: User, hours: int) -> None:
+    login(request, user)
+    # At a fixed time: Django would count afresh from each change to the session.
+    request.session.set_expiry(timedelta(hours=hours))
 
 
 class PasswordForm(forms.AuthenticationForm):
@@ -58,6 +66,10 @@ class SignInView(views.LoginView):
             single_sign_on=oidc.is_configured(), passwords=conf.PASSWORD_SIGN_IN.value, **context
         )
 
+    def form_valid(self, form: Any) -> HttpResponse:
+        _begin_session(self.request, form.get_user(), conf.SESSION_HOURS.value)
+        return HttpResponseRedirect(self.get_success_url())
+
     def form_invalid(self, form: Any) -> HttpResponse:
         response = super().form_invalid(form)
         if form.wait_seconds:
@@ -71,7 +83,7 @@ class SignInView(views.LoginView):
 @require_GET
 def by_link(request: HttpRequest) -> HttpResponse:
     if user := redeem(request.GET.get("token", "")):
-        login(request, user)
+        _begin_session(request, user, conf.SESSION_HOURS.value)
         request.session["came_by_link"] = True
     elif not request.user.is_authenticated:
         return render(request, "accounts/link_used.html", status=403)
@@ -104,7 +116,7 @@ def from_issuer(request: HttpRequest) -> HttpResponse:
     except Refused as refusal:
         return _refuse(request, refusal)
     destination = request.session.pop("after_sign_in", settings.LOGIN_REDIRECT_URL)
-    login(request, user)
+    _begin_session(request, user, conf.OIDC_SESSION_HOURS.value)
     return redirect(destination)
 
 

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from console.accounts import conf as accounts
 from console.pages import conf as pages
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -80,7 +79,6 @@ CONTENT_SECURITY_POLICY = {
 
 LOGIN_URL = LOGOUT_REDIRECT_URL = "/sign-in/"
 LOGIN_REDIRECT_URL = "/tasks/"
-SESSION_COOKIE_AGE = accounts.SESSION_HOURS.value * 3600
 # Cookies ignore ports, and other Django programs may run on this host.
 SESSION_COOKIE_NAME = "trainvitals_session"
 _VALIDATORS = "django.contrib.auth.password_validation"

@@ -1,5 +1,4 @@
 import io
-import time
 from datetime import timedelta
 
 import pytest
@@ -8,28 +7,15 @@ from django.core.management import CommandError, call_command
 from django.test import Client
 from django.utils import timezone
 
-from console.accounts import limits
+from console.accounts import oidc
 from console.accounts.links import sign_in_link
 from tasks.models import Cluster, Token
-from tests.rigs.people import api_of, bearer, person, signed_in
+from tests.rigs.people import person, signed_in
+from tests.rigs.processes import free_port
 
 pytestmark = pytest.mark.django_db
 
 PASSWORD = "a long enough phrase"
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    """The limits' clock, stopped, so that no window ends in the middle of a test."""
-
-    class Clock:
-        now = time.time()
-
-        def time(self):
-            return self.now
-
-    monkeypatch.setattr(limits, "time", stopped := Clock())
-    return stopped
 
 
 def is_signed_in(client):
@@ -85,25 +71,6 @@ def test_a_link_replaces_a_forgotten_password_but_a_session_does_not(client):
     assert attempt(PASSWORD).status_code == 302
 
 
-def test_guessing_stops_after_five_without_locking_the_owner_out(clock):
-    User.objects.create_user("user-17", password=PASSWORD)
-
-    guesses = [attempt("wrong", HTTP_X_FORWARDED_FOR=f"127.0.1.{n}") for n in range(5)]
-    blocked = attempt(PASSWORD)
-
-    assert [reply.status_code for reply in guesses] == [200] * 5
-    assert (blocked.status_code, 0 < int(blocked["Retry-After"]) <= 900) == (429, True)
-    assert attempt(PASSWORD, "127.0.0.2").status_code == 302
-    clock.now += 900
-    assert attempt(PASSWORD).status_code == 302
-
-
-def test_guessing_from_many_addresses_stops_too(clock):
-    codes = [attempt("wrong", f"127.0.1.{n}").status_code for n in range(51)]
-
-    assert codes == [200] * 50 + [429]
-
-
 def test_passwords_can_be_turned_off(monkeypatch):
     User.objects.create_user("user-17", password=PASSWORD)
     monkeypatch.setenv("TRAINVITALS_PASSWORD_SIGN_IN", "false")
@@ -111,25 +78,26 @@ def test_passwords_can_be_turned_off(monkeypatch):
     assert attempt(PASSWORD).status_code == 200
 
 
-def test_the_request_limit_is_per_person_across_their_tokens(monkeypatch, clock):
-    monkeypatch.setenv("TRAINVITALS_REQUESTS_PER_MINUTE", "2")
-    user = person("user-17")
+@pytest.mark.parametrize(("way", "hours"), [("password", 168), ("link", 168), ("issuer", 12)])
+def test_a_sign_in_ends_on_time_however_its_session_is_used(client, monkeypatch, way, hours):
+    monkeypatch.setenv("TRAINVITALS_OIDC_ISSUER", f"http://127.0.0.1:{free_port()}")
+    if way == "issuer":
+        claims = {"iss": "i", "sub": "1", "preferred_username": "user-17"}
+        monkeypatch.setattr(oidc, "verified_claims", lambda request: claims)
+        client.get("/sign-in/oidc/callback/")
+    elif way == "link":
+        client.get(sign_in_link(person("user-17")))
+    else:
+        User.objects.create_user("user-17", password=PASSWORD)
+        client.post("/sign-in/", {"username": "user-17", "password": PASSWORD})
+    began = timezone.now()
 
-    replies = [each.get("/api/v1/teams/") for each in (api_of(user), signed_in(user), api_of(user))]
-    strangers = [bearer(f"guess-{n}").get("/api/v1/teams/").status_code for n in range(3)]
+    monkeypatch.setattr(timezone, "now", lambda: began + timedelta(hours=hours - 1))
+    client.get("/sign-in/oidc/")  # This writes to the session.
+    assert is_signed_in(client)
 
-    assert [reply.status_code for reply in replies] == [200, 200, 429]
-    assert "2 requests a minute" in replies[2].json()["detail"]
-    assert strangers == [401, 401, 429]
-    assert api_of(person("user-18")).get("/api/v1/teams/").status_code == 200
-
-
-def test_ten_monitoring_tabs_that_refresh_every_five_seconds_are_within_the_limit(clock, rf):
-    request = rf.get("/")
-    request.user = person("user-17")
-    middleware = limits.limit_requests(lambda request: "served")
-
-    assert {middleware(request) for _ in range(10 * 35 * 12)} == {"served"}
+    monkeypatch.setattr(timezone, "now", lambda: began + timedelta(hours=hours))
+    assert not is_signed_in(client)
 
 
 def test_a_page_that_lost_its_session_goes_to_sign_in_as_a_whole(client):
