@@ -16,13 +16,12 @@ from tasks.reporting.runs import Run
 ADMINS_FIELDS = ("slurm_job_id", "uid", "account")
 
 
-def own_defaults(report: TaskReport, member: Person) -> TaskReport:
-    """A member's new task is theirs, and their team's if they have just one."""
+def with_own_team(report: TaskReport, member: Person) -> TaskReport:
+    """A member who has just one team need not name it."""
     teams = list(visible_teams(member).values_list("name", flat=True))
     if not report.team and len(teams) > 1:
         raise ReportError("team", f"Choose one of your teams: {', '.join(teams)}.")
-    team = report.team or next(iter(teams), None)
-    return structs.replace(report, team=team, user=report.user or member.get_username())
+    return structs.replace(report, team=report.team or next(iter(teams), None))
 
 
 def check_member(member: Person, run: Run, pods_before: Mapping[int, Pod]) -> None:

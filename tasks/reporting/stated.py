@@ -8,13 +8,13 @@ from itertools import pairwise
 
 from django.db import transaction
 from django.utils import timezone
-from msgspec import UNSET
+from msgspec import UNSET, structs
 
 from tasks.access import Person, is_admin
 from tasks.models import ACTIVE, Cluster, DeletedRun, Pod, Source, Status, Task
 from tasks.reporting.batch import Batch
 from tasks.reporting.claims import EDIT, PEOPLE, claim, release
-from tasks.reporting.grants import check_member, own_defaults
+from tasks.reporting.grants import check_member, with_own_team
 from tasks.reporting.matching import is_same_job, is_same_workload, pod_span
 from tasks.reporting.merging import LIFECYCLE, SILENT, merge_task
 from tasks.reporting.nodes import is_address
@@ -28,13 +28,15 @@ def apply_stated(batch: Batch, report: TaskReport, task: Task | None, by: Person
     member = None if by is None or is_admin(by) else by
     _check_report(report)
     if member and task is None:
-        report = own_defaults(report, member)
+        report = with_own_team(report, member)
     run = _find(batch, report, task, member)
     if run is None:
         if not report.name:
             raise ReportError("name", "A task needs a name.")
         run = batch.new_run()
         run.task.trusted = member is None
+    if member and task is None and not (report.user or run.task.user):
+        report = structs.replace(report, user=member.get_username())
     if member:
         _check_nodes_exist(batch, report)
     beats = any(seen.heartbeat_timeout_seconds for seen in report.pods)
