@@ -66,17 +66,24 @@ def sync_source(
     source: ClusterSource, since: timedelta, progress: Callable[[ClusterSource], None] | None = None
 ) -> Changes:
     """Sync now, history included, after any sync that a worker has under way."""
+    unfinished_goal = None if source.history_percent is None else source.history_goal
     if source.error:
         update(source, syncing_until=None)
     with _waiting_for(source, "syncing_until"), recording(source):
         changes = SYNCS[source.kind](source, since, everything=True)
     if source.kind == Source.PROMETHEUS:
         with _waiting_for(source, "loading_until"):
-            load_history_again(source, timezone.now() - since)
-            for more in history.load(source):
-                changes += more
-                if progress:
-                    progress(source)
+            goal = timezone.now() - since
+            load_history_again(source, goal)
+            try:
+                for more in history.load(source):
+                    changes += more
+                    if progress:
+                        progress(source)
+            finally:
+                # Celery carries on with a longer load that this one interrupted.
+                if unfinished_goal and unfinished_goal < goal:
+                    update(source, history_goal=unfinished_goal)
     return changes
 
 

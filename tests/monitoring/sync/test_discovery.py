@@ -345,3 +345,14 @@ def test_history_loads_again_from_a_prometheus_that_replaces_the_first(site):
     list(history.load(site.source))
 
     assert [name for name, *_ in site.found()] == ["otter"]
+
+
+def test_a_short_sync_by_hand_leaves_the_rest_of_the_history_to_load(site):
+    site.held("otter-worker-0", "ash", 0, -3 * DAY, -3 * DAY + 600)
+    site.tick(3 * HOUR)
+
+    site.sync(since=timedelta(hours=1))
+    assert site.found() == []
+    list(history.load(site.source))
+
+    assert [name for name, *_ in site.found()] == ["otter"]
