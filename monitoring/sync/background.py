@@ -2,6 +2,7 @@ import logging
 import time
 
 from celery import shared_task
+from django.utils import timezone
 
 from monitoring.sync import history
 from monitoring.sync.run import polled_sources, sync_if_free
@@ -13,6 +14,11 @@ from tasks.sources.state import lease
 logger = logging.getLogger(__name__)
 
 SYNC_SECONDS = 15
+# A sync of Prometheus reads every GPU, so a large cluster is synced less often, for this much
+# of a core. A scheduler keeps its pace, since it soon forgets what has ended.
+CPU_SHARE = 0.05
+# Just short of a minute, so that the fourth turn is never missed.
+LONGEST_WAIT_SECONDS = 55
 # History then goes to the back of the queue, so that it holds up nothing.
 HISTORY_TURN_SECONDS = 10
 
@@ -22,7 +28,15 @@ def sync_clusters() -> None:
     """Send one function for each source of each cluster, so that a dead one delays no other."""
     for cluster in Cluster.objects.all():
         for source in polled_sources(cluster):
-            sync_one.apply_async((source.pk,), expires=4 * SYNC_SECONDS)
+            if _is_due(source):
+                sync_one.apply_async((source.pk,), expires=4 * SYNC_SECONDS)
+
+
+def _is_due(source: ClusterSource) -> bool:
+    wait = min(source.summary.get("cpu_seconds", 0) / CPU_SHARE, LONGEST_WAIT_SECONDS)
+    return not (
+        source.synced_at and 0 <= (timezone.now() - source.synced_at).total_seconds() < wait
+    )
 
 
 @shared_task

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 from datetime import timedelta
 
 from django.utils import timezone
@@ -24,7 +25,7 @@ CATCH_UP_SECONDS = 6 * 3600
 
 def sync(source: ClusterSource, since: timedelta, *, everything: bool = False) -> Changes:
     """History is left to `monitoring.sync.history`, which starts where the first sync does."""
-    now = timezone.now().timestamp()
+    now, cpu_before = timezone.now().timestamp(), time.thread_time()
     with asking(source.cluster) as prometheus:
         # With a page's patience, so that a Prometheus that hangs holds a worker only briefly.
         has_gpu_metrics(Prometheus(source.cluster), now - OVERLAP_SECONDS, now)
@@ -66,6 +67,7 @@ def sync(source: ClusterSource, since: timedelta, *, everything: bool = False) -
         "no_pod_labels": bool(reading.lives) and not any(life.labels for life in reading.lives),
         "unowned": unowned,
         "warnings": reading.warnings[:10],
+        "cpu_seconds": round(time.thread_time() - cpu_before, 3),
     }
     # Another Prometheus has another past, and so may one that had no GPUs to show until now.
     before = source.summary

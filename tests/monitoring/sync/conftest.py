@@ -62,7 +62,7 @@ class Site:
     def at(self, offset):
         return datetime.fromtimestamp(self.zero + offset, UTC)
 
-    def _prepare(self, now):
+    def move_to(self, now):
         self.server.write((dict(key), sorted(s.items())) for key, s in self._series.items())
         self._series = {}
         survey._remembered.clear()
@@ -70,12 +70,12 @@ class Site:
 
     def sync(self, now=3 * 3600, since=timedelta(days=1)):
         """As `trainvitals sync` at that time."""
-        self._prepare(now)
+        self.move_to(now)
         return sync_cluster(self.cluster, since)
 
     def tick(self, now):
         """As Celery does at that time."""
-        self._prepare(now)
+        self.move_to(now)
         sync_if_free(self.source)
 
     @property

@@ -1,10 +1,12 @@
-"""The real console: Celery finds tasks with no one asking."""
+"""Celery finds tasks with no one asking."""
 
+import itertools
 import socket
 import time
 
 import pytest
 
+from monitoring.sync import background
 from tests.monitoring.sync.conftest import roomy
 from tests.rigs.console import Console
 from tests.rigs.processes import wait_until
@@ -20,6 +22,26 @@ def held(pod, gpu, first, last):
         "UUID": f"GPU-{gpu}",
     }
     return labels | {"namespace": "lab", "pod": pod}, [(t, 90) for t in range(first, last + 1, 30)]
+
+
+@pytest.mark.parametrize(("cpu_seconds", "pace"), [(0.2, 15), (1.2, 30), (2.8, 60), (30, 60)])
+def test_the_pace_follows_the_cost_but_is_at_least_once_a_minute(
+    site, monkeypatch, cpu_seconds, pace
+):
+    site.held("otter-worker-0", "ash", 0, 0, 900)
+    monkeypatch.setattr("time.thread_time", itertools.count(step=cpu_seconds).__next__)
+    sent, synced = [], []
+    monkeypatch.setattr(background.sync_one, "apply_async", lambda ids, **_: sent.extend(ids))
+
+    for now in range(600, 721, 15):
+        site.move_to(now)
+        background.sync_clusters()
+        if sent:
+            assert sent.pop() == site.source.pk
+            site.tick(now + 1)  # A worker takes it up a moment later.
+            synced.append(now)
+
+    assert synced == list(range(600, 721, pace))
 
 
 @pytest.mark.slow
