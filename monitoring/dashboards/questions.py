@@ -9,7 +9,8 @@ from rest_framework.exceptions import NotFound, ValidationError
 
 from monitoring.dashboards.boards.base import Dashboard, Question
 from monitoring.dashboards.boards.cluster import ClusterDashboard
-from monitoring.dashboards.boards.nodes import NodeDashboard, NodesDashboard
+from monitoring.dashboards.boards.node import NodeDashboard
+from monitoring.dashboards.boards.nodes import NodesDashboard
 from monitoring.dashboards.boards.slurm import SlurmDashboard
 from monitoring.dashboards.boards.teams import TeamDashboard
 from monitoring.dashboards.boards.training import MOST_CHOSEN, TrainingDashboard

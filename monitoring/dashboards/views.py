@@ -10,7 +10,7 @@ from django.utils.safestring import SafeString, mark_safe
 from rest_framework.exceptions import NotFound, ValidationError
 
 from monitoring.dashboards import listing, slurm
-from monitoring.dashboards.boards import nodes, training
+from monitoring.dashboards.boards import node, nodes, training
 from monitoring.dashboards.boards.base import Dashboard
 from monitoring.dashboards.boards.cluster import ClusterDashboard
 from monitoring.dashboards.figures import Table
@@ -35,8 +35,8 @@ def nodes_page(request: HttpRequest) -> HttpResponse:
 
 
 def node_page(request: HttpRequest, pk: int) -> HttpResponse:
-    node = get_object_or_404(visible_nodes(request.user).select_related("cluster"), pk=pk)
-    return _page(request, "node", node.name, {"node": node.name, "cluster": node.cluster.name})
+    found = get_object_or_404(visible_nodes(request.user).select_related("cluster"), pk=pk)
+    return _page(request, "node", found.name, {"node": found.name, "cluster": found.cluster.name})
 
 
 def teams_page(request: HttpRequest) -> HttpResponse:
@@ -131,8 +131,8 @@ def _particulars(
         return {"map_data": _as_element_text(dashboard.map_data())}
     if isinstance(dashboard, nodes.NodesDashboard):
         return _listing(request, dashboard, listing.table_named(dashboard, "nodes"), fixed)
-    if isinstance(dashboard, nodes.NodeDashboard):
-        return {"sections": _sections(dashboard, nodes.SECTIONS), "timeline": dashboard.timeline()}
+    if isinstance(dashboard, node.NodeDashboard):
+        return {"sections": _sections(dashboard, node.SECTIONS), "timeline": dashboard.timeline()}
     if isinstance(dashboard, training.TrainingDashboard):
         others = dashboard.running.order_by("-gpu_count", "name")[:MOST_TO_CHOOSE_FROM]
         return {

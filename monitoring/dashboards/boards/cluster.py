@@ -9,7 +9,12 @@ import msgspec
 import numpy as np
 
 from monitoring import conf
-from monitoring.dashboards.boards.base import NODE, TASK, VERDICT, Charts, Dashboard, equals
+from monitoring.dashboards.boards.base import TASK, VERDICT, Charts, equals
+from monitoring.dashboards.boards.gpus import (
+    FAULTY,
+    GPU_COLUMNS,
+    GpuDashboard,
+)
 from monitoring.dashboards.figures import (
     Column,
     Record,
@@ -22,7 +27,6 @@ from monitoring.dashboards.figures import (
 )
 from monitoring.dashboards.history import History, history
 from monitoring.dashboards.ledger import Hours, Ledger, most_idle
-from monitoring.dashboards.snapshot import NodeState
 from monitoring.series.frame import Matrix
 from tasks.formats import percent
 from tasks.models import Task
@@ -33,11 +37,6 @@ NO_READINGS = no_data(
     "Prometheus has no GPU readings of this cluster’s nodes in this range. They come from "
     "dcgm-exporter; Settings, Data sources checks each link.",
 )
-FAULTY = (
-    "Cards with a hardware fault: fallen off the bus, vanished while the node’s other GPUs report, "
-    "failed row remapping, or a hardware Xid that no reset has cleared. An application’s Xid is "
-    "not one."
-)
 GPU_STATES: dict[str, Callable[[Record], bool]] = {
     "allocated": lambda row: row["allocated"],
     "free": lambda row: not row["allocated"],
@@ -45,54 +44,6 @@ GPU_STATES: dict[str, Callable[[Record], bool]] = {
     "faulty": lambda row: row["health"] == "faulty",
     "unmeasured": lambda row: row["health"] == "unmeasured",
 }
-GPU_COLUMNS = (
-    NODE,
-    Column("gpu", "GPU"),
-    Column("health", "Health", "status", below="fault"),
-    Column("utilization", "Utilization", "meter"),
-    Column("temperature", "Temperature", "celsius"),
-    Column("tasks", "Held by", link="_task_url"),
-)
-
-
-class GpuDashboard(Dashboard):
-    """A dashboard that shows single GPUs."""
-
-    @cached_property
-    def nodes(self) -> list[NodeState]:
-        """A member sees the readings of a node only while one of their tasks is on it."""
-        if self.is_admin:
-            return self.snapshot.nodes
-        own = {worker.node for worker in self.workers}
-        return [node for node in self.snapshot.nodes if node.name in own]
-
-    @cached_property
-    def task_names(self) -> dict[int, str]:
-        return dict(self.running.values_list("pk", "name"))
-
-    def gpu_rows(self, nodes: list[NodeState]) -> list[Record]:
-        rows = []
-        for node in nodes:
-            url = self.link(f"/nodes/{node.id}/")
-            for gpu in node.gpus:
-                own = [task for task in gpu.tasks if task in self.task_names]
-                others = ["another task"] * (len(own) < len(gpu.tasks))
-                rows.append(
-                    {
-                        "node": node.name,
-                        "gpu": gpu.index,
-                        "health": gpu.health,
-                        "fault": gpu.fault,
-                        "allocated": gpu.allocated,
-                        "used": gpu.used,
-                        "utilization": gpu.utilization,
-                        "temperature": gpu.temperature,
-                        "tasks": ", ".join([*(self.task_names[task] for task in own), *others]),
-                        "_node_url": url,
-                        "_task_url": f"/tasks/{own[0]}/" if own else "",
-                    }
-                )
-        return rows
 
 
 class ClusterDashboard(GpuDashboard):

@@ -9,7 +9,7 @@ import numpy as np
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Coalesce
 
-from monitoring.dashboards.boards.base import NODE, TASK, Charts, Dashboard, equals
+from monitoring.dashboards.boards.base import NODE, TASK, VERDICT, Charts, Dashboard, equals
 from monitoring.dashboards.figures import Column, Record, Stat, Table, chart, known, line, no_data
 from monitoring.dashboards.readings import moment, pods_during
 from monitoring.dashboards.slurm import is_reported
@@ -247,7 +247,7 @@ class SlurmDashboard(Dashboard):
                     Column("partition", "Partition"),
                     Column("gpus", "GPUs", "count"),
                     Column("submitted_at", "Submitted", "time"),
-                    Column("verdict", "Verdict", "verdict"),
+                    VERDICT,
                 ),
                 self._queue_rows,
                 "The queue is empty."

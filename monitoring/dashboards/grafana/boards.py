@@ -6,8 +6,8 @@ from monitoring import conf as monitoring_conf
 from monitoring.catalogue import PANELS, anomalies, system
 from monitoring.catalogue.types import Exporter, Panel, Per
 from monitoring.dashboards import conf
-from monitoring.dashboards.boards.cluster import FAULTY
-from monitoring.dashboards.boards.nodes import SECTIONS as NODE_SECTIONS
+from monitoring.dashboards.boards.gpus import FAULTY
+from monitoring.dashboards.boards.node import SECTIONS as NODE_SECTIONS
 from monitoring.dashboards.boards.training import SECTIONS as TASK_SECTIONS
 from monitoring.dashboards.faults import ABNORMAL
 from monitoring.dashboards.grafana.layout import Board
