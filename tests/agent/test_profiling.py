@@ -136,16 +136,20 @@ def test_collection_resumes_though_the_agent_was_killed_for_good(agent):
 
 @pytest.mark.slow
 def test_a_pause_outlasts_a_crash_is_sent_as_a_series_and_ends_with_the_agent(tmp_path):
+    def sent():
+        return pick(server.samples(), "trainvitals_profiling_paused", node="ash")
+
     with StandIn() as server, Agent(tmp_path, settings(server.url, rdma=False)) as agent:
         agent.post("pause")
         agent.process.kill()
         agent.process.wait()
         agent.start()
         assert agent.post("status").text.startswith("Status: Paused")
+        # It answers before it first reports.
+        wait_until(sent, "the pause to be sent")
         agent.stop()
 
-    sent = pick(server.samples(), "trainvitals_profiling_paused", node="ash")
-    assert [value for _, value in sent][-2:] == [1, 0]
+    assert [value for _, value in sent()][-2:] == [1, 0]
     assert agent.dcgmi.calls == [PAUSE, RESUME]
 
 
