@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from agent.child import say
 from agent.config import ConfigError, load
+from agent.messages import say
 from agent.remote_write.client import WriteError, probe
 from agent.workspaces import Workspace
 

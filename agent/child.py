@@ -7,22 +7,14 @@ import os
 import resource
 import signal
 import subprocess
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
+
+from agent.messages import say
 
 FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 FORWARDED_TOO = (signal.SIGUSR1, signal.SIGUSR2)  # Slurm's warning before the time limit.
 FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
-
-
-class Fatal(Exception):
-    """Ends the program with this sentence and status 2."""
-
-
-def say(message: str) -> None:
-    with contextlib.suppress(OSError):  # The terminal may have gone.
-        print(f"trainvitals-agent: {message}", file=sys.stderr, flush=True)
 
 
 class Child:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agent import VERSION
-from agent.child import Fatal, say
+from agent.messages import Fatal, say
 
 CONTROL_ADDRESS = "127.0.0.1:9501"
 

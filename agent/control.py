@@ -6,8 +6,8 @@ import json
 from collections.abc import Callable, Mapping
 from urllib.parse import parse_qsl
 
+from agent.http_server import Handler
 from agent.profiling.pause import LONGEST_SECONDS, ProfilerPause, Refused, parse_seconds
-from agent.serving import Handler
 
 LONGEST_FORM_BYTES = 1024
 ROUTES = "POST /profmetric/status, /profmetric/pause or /profmetric/resume"

@@ -16,3 +16,17 @@ def replace_file(path: Path, content: bytes, mode: int = 0o600) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def replace_file_durably(path: Path, content: bytes, mode: int = 0o600) -> None:
+    """As `replace_file`, and the new file also outlasts a power cut."""
+    replace_file(path, content, mode)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -15,13 +15,13 @@ import threading
 from pathlib import Path
 
 from agent import VERSION, bundle, health
-from agent.child import Fatal
 from agent.config import ConfigFile
 from agent.control import Page, control_handler
 from agent.forwarding.exposition import format_sample
+from agent.http_server import METRICS_TYPE, Server
+from agent.messages import Fatal
 from agent.profiling.relay import prepare_pod_folder
 from agent.service import Agent
-from agent.serving import METRICS_TYPE, Server
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import secrets
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from agent.commands.journal import write_file
+from agent.files import replace_file_durably
 
 
 def digest(secret: str) -> str:
@@ -38,4 +38,4 @@ class Credential:
         return found if found.node == node else None
 
     def save(self, path: Path) -> None:
-        write_file(path, json.dumps(asdict(self)).encode())
+        replace_file_durably(path, json.dumps(asdict(self)).encode())

@@ -18,23 +18,9 @@ import secrets
 import shutil
 from pathlib import Path
 
-from agent.files import replace_file
+from agent.files import replace_file_durably, sync_folder
 
 _WORK_ID = re.compile(r"[0-9a-f]{32}")
-
-
-def write_file(path: Path, content: bytes, mode: int = 0o600) -> None:
-    """Replace a file in one step that outlasts a power cut."""
-    replace_file(path, content, mode)
-    sync_folder(path.parent)
-
-
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 class Entry:
@@ -48,7 +34,7 @@ class Entry:
         """The random word by which the console knows this attempt when it is asked again."""
         path = self.folder / "claim"
         if not path.exists():
-            write_file(path, secrets.token_hex(16).encode())
+            replace_file_durably(path, secrets.token_hex(16).encode())
             sync_folder(self.folder.parent)
         return path.read_text()
 
@@ -80,7 +66,7 @@ class Entry:
             return None
 
     def write(self, name: str, report: dict) -> None:
-        write_file(self.folder / name, json.dumps(report).encode())
+        replace_file_durably(self.folder / name, json.dumps(report).encode())
 
     def remove(self) -> None:
         # Renamed first: a folder that had lost only `started` would look ready to run.

@@ -7,8 +7,8 @@ import subprocess
 import sys
 
 from agent import VERSION, bundle
-from agent.commands.journal import sync_folder, write_file
 from agent.commands.transport import Console
+from agent.files import replace_file_durably, sync_folder
 
 _TRIAL_SECONDS = 60
 # `version` alone would pass a file whose other modules this Python cannot load.
@@ -57,10 +57,10 @@ def upgrade(console_url: str, sha256: str) -> bool:
     candidate = program.with_name(f".{program.name}.candidate")
     mode = program.stat().st_mode & 0o777
     try:
-        write_file(candidate, content, mode)
+        replace_file_durably(candidate, content, mode)
         _try("-c", _IMPORT_EVERYTHING, str(candidate))
         version = _try(str(candidate), "version").rpartition(" ")[2]
-        write_file(program.with_name(f"{program.name}.previous"), current, 0o600)
+        replace_file_durably(program.with_name(f"{program.name}.previous"), current, 0o600)
         candidate.replace(program)
     except OSError as error:
         raise UpgradeError(f"{program} cannot be replaced: {error.strerror}.") from None

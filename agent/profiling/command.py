@@ -9,8 +9,9 @@ import time
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-from agent.child import Child, exit_like, say
+from agent.child import Child, exit_like
 from agent.connections import NETWORK_ERRORS, cause, connect
+from agent.messages import say
 from agent.profiling.pause import DCGMI_TIMEOUT_SECONDS
 
 UNAVAILABLE = 69  # sysexits.h

@@ -12,7 +12,7 @@ from agent import bundle
 from agent.connections import NETWORK_ERRORS, cause
 from agent.control import FormHandler
 from agent.files import replace_file
-from agent.serving import Server
+from agent.http_server import Server
 
 SOCKET_NAME = "agent.sock"
 PROGRAM_NAME = "trainvitals-agent"

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import json
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import SplitResult
 
 from agent import USER_AGENT
-from agent.child import say
 from agent.connections import NETWORK_ERRORS, cause, connect
+from agent.messages import say
 
 HEARTBEAT_SECONDS = 15
 RETRY_SECONDS = 2
@@ -65,7 +66,7 @@ class Reporter:
                 return
             if ending:
                 last_tries -= 1
-                threading.Event().wait(1 if last_tries else 0)
+                time.sleep(1 if last_tries else 0)
             else:
                 wait = HEARTBEAT_SECONDS if status == 200 else min(wait * 2, HEARTBEAT_SECONDS)
                 self._ended.wait(wait)

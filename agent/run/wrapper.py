@@ -14,13 +14,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult
 
-from agent.child import Child, Fatal, exit_like, say
+from agent.child import Child, exit_like
 from agent.connections import cause
 from agent.forwarding.exposition import format_sample
+from agent.http_server import METRICS_TYPE, Handler, Server
+from agent.messages import Fatal, say
 from agent.run.gpus import describe_gpus
 from agent.run.processes import ProcessTree
 from agent.run.reporter import Reporter
-from agent.serving import METRICS_TYPE, Handler, Server
 from agent.workspaces import HEADER_VALUE, ConfigError, split_url
 
 TOKEN = "TRAINVITALS_TOKEN"
