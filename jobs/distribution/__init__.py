@@ -8,10 +8,6 @@ from agent import bundle
 SCRIPT = Path(__file__).with_name("install.sh")
 
 
-def zipapp() -> bytes:
-    return bundle.build()
-
-
 def install_script(console_url: str) -> str:
     script = SCRIPT.read_text().replace("@SHA256@", bundle.checksum())
     return script.replace("@CONSOLE@", shlex.quote(console_url.rstrip("/")))

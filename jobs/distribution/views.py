@@ -7,7 +7,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
 from agent import bundle
-from jobs.distribution import install_script, zipapp
+from jobs.distribution import install_script
 
 FILE_NAME = "trainvitals-agent.pyz"
 TEXT = "text/plain; charset=utf-8"
@@ -18,7 +18,7 @@ TEXT = "text/plain; charset=utf-8"
 @never_cache
 def program(request: HttpRequest) -> HttpResponse:
     headers = {"Content-Disposition": f'attachment; filename="{FILE_NAME}"'}
-    return HttpResponse(zipapp(), content_type="application/octet-stream", headers=headers)
+    return HttpResponse(bundle.build(), content_type="application/octet-stream", headers=headers)
 
 
 @login_not_required

@@ -1,6 +1,5 @@
 """Plain Django views: a thousand agents call them all day, and need none of the API's layers."""
 
-import hashlib
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar
@@ -16,6 +15,7 @@ from jobs import enrollment
 from jobs.models import Agent, EnrollmentToken
 from jobs.protocol import dispatch, messages
 from tasks.models import Token
+from tasks.models.tokens import digest_of
 
 T = TypeVar("T")
 
@@ -58,8 +58,7 @@ def _secret(request: HttpRequest) -> str:
 
 
 def _agent(request: HttpRequest) -> Agent:
-    digest = hashlib.sha256(_secret(request).encode()).hexdigest()
-    for agent in Agent.objects.raw(_CALLER, [digest]):
+    for agent in Agent.objects.raw(_CALLER, [digest_of(_secret(request))]):
         return agent
     detail = "This agent's credential is unknown or revoked. Give it a new enrolment token."
     raise RefusedError(401, "unauthorized", detail)

@@ -60,7 +60,7 @@ class Task(models.Model):
     origins = models.JSONField(default=dict, blank=True)
     # False if a member registered it: it then merges with its own team's reports only.
     trusted = models.BooleanField(default=True)
-    # [name, start] of discovered pods that someone took out.
+    # [name, start, end] of discovered pods that someone took out, in Unix seconds.
     removed_pods = models.JSONField(default=list, blank=True)
 
     class Meta:

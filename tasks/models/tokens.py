@@ -9,7 +9,7 @@ from django.utils import timezone
 from tasks.models.inventory import Cluster
 
 
-def _digest(secret: str) -> str:
+def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
@@ -49,10 +49,10 @@ class Token(models.Model):
     def issue(cls, **fields: Any) -> tuple["Token", str]:
         """Create a token and return it with its secret, which cannot be read again."""
         secret = f"tv_{secrets.token_urlsafe(32)}"
-        return cls.objects.create(digest=_digest(secret), **fields), secret
+        return cls.objects.create(digest=digest_of(secret), **fields), secret
 
     @classmethod
     def find(cls, secret: str) -> "Token | None":
         """Return the token with this secret, unless it has expired or was revoked."""
         valid = cls.objects.filter(revoked_at=None).exclude(expires_at__lte=timezone.now())
-        return valid.select_related("user").filter(digest=_digest(secret)).first()
+        return valid.select_related("user").filter(digest=digest_of(secret)).first()

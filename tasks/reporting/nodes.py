@@ -84,8 +84,8 @@ def report_nodes(
             del facts["name"], facts["addresses"], facts["gpu_indices"]
             if report.gpu_indices:
                 # A card that fell off the bus is still the node's.
-                cards = [report.gpu_indices, node.gpu_indices][:: 1 if history else -1]
-                node.gpu_indices = {**cards[0], **cards[1]}
+                known, seen = node.gpu_indices, report.gpu_indices
+                node.gpu_indices = seen | known if history else known | seen
                 facts["gpu_count"] = len(set(node.gpu_indices.values()))
             # Kubernetes counts slices of a shared card, and leaves out a broken one.
             if node.gpu_indices and not report.gpu_indices and source != Source.SLURM:

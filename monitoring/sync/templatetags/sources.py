@@ -6,6 +6,7 @@ from django import template
 
 from tasks.access import is_admin
 from tasks.models import ClusterSource, Source, Task
+from tasks.reporting.claims import SCHEDULERS
 from tasks.sources.advice import unowned_gpus
 
 register = template.Library()
@@ -28,7 +29,7 @@ def source_news(context: template.Context) -> dict[str, Any]:
 @register.inclusion_tag("sources/_stale_task.html", takes_context=True)
 def stale_note(context: template.Context, task: Task) -> dict[str, Any]:
     """Say so when the source that would end this task cannot be read."""
-    schedulers = [kind for kind in task.sources if kind in (Source.KUBERNETES, Source.SLURM)]
+    schedulers = [kind for kind in task.sources if kind in SCHEDULERS]
     sources = []
     if task.is_active and set(task.sources) - {Source.API}:
         sources = list(_enabled().filter(cluster=task.cluster_id, kind__in=task.sources))

@@ -66,9 +66,8 @@ def _parse(text: str | bytes, context: str, folder: Path | None) -> Access:
         raise SourceError(f"The kubeconfig is not valid YAML{where}.") from None
     try:
         contexts = [entry["name"] for entry in config["contexts"]]
-        name = (
-            context or config.get("current-context") or (contexts * (len(contexts) == 1) + [""])[0]
-        )
+        only = contexts[0] if len(contexts) == 1 else ""
+        name = context or config.get("current-context") or only
         if name not in contexts:
             raise SourceError(f"Choose one of the kubeconfig's contexts: {', '.join(contexts)}.")
         chosen = _entry(config, "context", name)

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from agent import VERSION
-from jobs.distribution import install_script, zipapp
+from agent import VERSION, bundle
+from jobs.distribution import install_script
 from tests.rigs.agent import StandIn, bare_python, write_files
 from tests.rigs.processes import clean_environment
 
@@ -15,7 +15,7 @@ UNIT = "etc/systemd/system/trainvitals-agent.service"
 
 @pytest.fixture
 def console():
-    with StandIn(lambda request: (200, {}, zipapp())) as server:
+    with StandIn(lambda request: (200, {}, bundle.build())) as server:
         yield server
 
 
@@ -74,7 +74,7 @@ def test_installing_again_keeps_the_settings(tmp_path, install):
 
 
 def test_a_download_that_does_not_match_installs_nothing(tmp_path, install, console):
-    console.respond = lambda request: (200, {}, zipapp() + b"!")
+    console.respond = lambda request: (200, {}, bundle.build() + b"!")
 
     assert "does not match its checksum" in install().stderr
     assert not list((tmp_path / "usr/local/bin").iterdir())
