@@ -60,8 +60,10 @@ def test_a_real_api_server_takes_the_chart_and_grants_it_no_more_than_reading(
 ):
     with Kubernetes(tmp_path) as kubernetes:
         (tmp_path / "kubeconfig").write_text(kubernetes.kubeconfig())
+        # As after a trial with `trainvitals up`.
+        kubernetes.apply((DEPLOY / "kubernetes/rbac.yaml").read_text())
         # No controller runs here, so the migration Job would never end.
-        install = ["install", "trainvitals", CHART, "-n", "least", "--create-namespace"]
+        install = ["install", "trainvitals", CHART, "-n", "trainvitals"]
         done = helm(*install, "--no-hooks", values=LEAST)
         assert done.returncode == 0, done.stderr
 
@@ -72,7 +74,9 @@ def test_a_real_api_server_takes_the_chart_and_grants_it_no_more_than_reading(
                 each["metadata"]["namespace"] = "most"
             kubernetes.apply(each)
 
-        as_console = {"Authorization": f"Bearer {kubernetes.token_of('least', 'trainvitals')}"}
+        pod = one(render(LEAST), "Deployment", "-worker")["spec"]["template"]["spec"]
+        token = kubernetes.token_of("trainvitals", pod["serviceAccountName"])
+        as_console = {"Authorization": f"Bearer {token}"}
         statuses = [
             kubernetes.session.get(
                 f"{kubernetes.url}/api/v1/{kind}", headers=as_console

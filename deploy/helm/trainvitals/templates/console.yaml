@@ -23,7 +23,7 @@ spec:
       annotations: {{ toJson $.Values.podAnnotations }}
     spec:
       {{- include "trainvitals.pod" $ | nindent 6 }}
-      serviceAccountName: {{ $name }}
+      serviceAccountName: {{ $name }}-console
       automountServiceAccountToken: {{ and $.Values.kubernetes.enabled (ne $component "beat") }}
       terminationGracePeriodSeconds: 45
       containers:

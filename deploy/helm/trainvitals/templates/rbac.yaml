@@ -1,8 +1,9 @@
 {{- $name := include "trainvitals.name" . }}
 apiVersion: v1
+# Not plain `trainvitals`: Helm would refuse the one that deploy/kubernetes/rbac.yaml made.
 kind: ServiceAccount
 metadata:
-  name: {{ $name }}
+  name: {{ $name }}-console
   labels: {{- include "trainvitals.labels" (list . "rbac") | nindent 4 }}
   annotations: {{ toJson .Values.serviceAccount.annotations }}
 {{- if .Values.kubernetes.enabled }}
@@ -41,5 +42,5 @@ metadata:
   labels: {{- include "trainvitals.labels" (list . "rbac") | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $role }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ $name }}-console, namespace: {{ quote .Release.Namespace }}}
 {{- end }}
