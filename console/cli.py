@@ -109,7 +109,7 @@ def _manage(command: str, options: list[str]) -> int:
     from django.core.management import execute_from_command_line
     from django.db import OperationalError
 
-    from console.local.launch import borrowed_prometheus
+    from console.local.prometheus import borrowed_prometheus
     from console.operations.checks import set_up_django
 
     set_up_django(serving=False)  # Django's own runner would hide a mistake in the settings.

@@ -5,22 +5,23 @@ import os
 from functools import partial
 
 from console.demo.cluster import DEFAULT_GPUS, MAX_GPUS
-from console.local import launch
+from console.local.launch import run
+from console.local.options import parser
 from console.local.stack import Stack
 
 
 def main(arguments: list[str]) -> int:
-    parser = launch.parser("demo", "Run the whole console on this machine, on a simulated cluster.")
-    parser.add_argument(
+    options = parser("demo", "Run the whole console on this machine, on a simulated cluster.")
+    options.add_argument(
         "--gpus",
         metavar="N",
         type=_gpu_count,
         help=f"how many GPUs to simulate, up to {MAX_GPUS} (default: {DEFAULT_GPUS})",
     )
-    options = parser.parse_args(arguments)
+    given = options.parse_args(arguments)
     # So that a batch job in the demo is seen to finish at once.
     os.environ.setdefault("TRAINVITALS_AGENT_POLL_SECONDS", "3")
-    return launch.run(options, populate=partial(_populate, options.gpus))
+    return run(given, populate=partial(_populate, given.gpus))
 
 
 def _gpu_count(text: str) -> int:

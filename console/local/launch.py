@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import errno
 import os
 import shlex
 import shutil
@@ -11,26 +10,23 @@ import socket
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 from django.conf import settings
 from django.core.management import call_command
 from django.db import OperationalError, connections
 
 from console import conf
-from console.local.children import LOOPBACK, answers, claim_port
+from console.local.children import LOOPBACK, answers
 from console.local.errors import StartError
-from console.local.folder import DataFolder, default_folder
-from console.local.servers import LocalPrometheus, local_redis, redis_socket, usual_port
+from console.local.folder import DataFolder
+from console.local.options import argument, parser, require_free_port
+from console.local.prometheus import start_prometheus
+from console.local.redis_server import local_redis, redis_socket
 from console.local.stack import TRAINVITALS, Stack, say
 from console.local.supervisor import Supervisor
 from console.operations.checks import mistakes, refuse, set_up_django
 from tasks import environment
-
-if TYPE_CHECKING:
-    from tasks.models import Cluster
-
-T = TypeVar("T")
 
 EVERY_ADDRESS = ("0.0.0.0", "::")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -45,46 +41,10 @@ def up(arguments: list[str]) -> int:
     options.add_argument(
         "--prometheus",
         metavar="URL",
-        type=_argument(environment.url("http", "https")),
+        type=argument(environment.url("http", "https")),
         help="the Prometheus of the cluster `default`; without one, a local Prometheus starts",
     )
     return run(options.parse_args(arguments))
-
-
-def parser(command: str, description: str) -> argparse.ArgumentParser:
-    made = argparse.ArgumentParser(f"trainvitals {command}", description=description)
-    add_address_options(made)
-    folder = default_folder("demo") if command == "demo" else conf.DATA_DIR.default
-    made.add_argument("--data-dir", metavar="D", help=f"where data is kept (default: {folder})")
-    made.set_defaults(command=command, default_folder=folder, prometheus=None)
-    return made
-
-
-def add_address_options(to: argparse.ArgumentParser) -> None:
-    port = _argument(environment.whole(1, 65535))
-    to.add_argument("--port", type=port, default=8000, help="port to listen on (default: 8000)")
-    to.add_argument("--host", default=LOOPBACK, help=f"address to listen on (default: {LOOPBACK})")
-
-
-def _argument(parse: Callable[[str], T]) -> Callable[[str], T]:
-    def parse_argument(text: str) -> T:
-        try:
-            return parse(text)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return parse_argument
-
-
-def require_free_port(host: str, port: int) -> None:
-    try:
-        claim_port(port, host)
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise StartError(
-                f"Port {port} is already in use on {host}. Stop what uses it, or give --port."
-            ) from None
-        raise StartError(f"Cannot listen on port {port} of {host}: {error.strerror}.") from None
 
 
 def run(options: argparse.Namespace, populate: Callable[[Stack], None] | None = None) -> int:
@@ -162,7 +122,7 @@ def _start_console(
     elif options.command == "demo" and folder.state.get("made_by") != "demo":
         raise StartError(f"{folder.path} holds real data. Give the demo a --data-dir of its own.")
     admin = first_start.ensure_admin(folder)
-    cluster, prometheus = _start_prometheus(options.prometheus, supervisor)
+    cluster, prometheus = start_prometheus(options.prometheus, supervisor)
     url = _address(options, lambda: "::1" if ":" in options.host else LOOPBACK)
     stack = Stack(folder, supervisor, url, cluster, folder.read("admin-token"), first)
     if populate:
@@ -205,40 +165,3 @@ def _console_scrape_jobs(stack: Stack) -> list[dict[str, Any]]:
         scrape_job(stack.url, cluster=name, token_file=token_file(Token.Scope.DISCOVERY)),
         placements_job(stack.url, name, token_file=token_file(Token.Scope.METRICS)),
     ]
-
-
-def _start_prometheus(
-    given_url: str | None, supervisor: Supervisor
-) -> "tuple[Cluster, LocalPrometheus | None]":
-    from console.local import first_start
-    from tasks.models import Cluster
-
-    folder = supervisor.folder
-    if given_url:
-        return first_start.point_default_cluster_at(given_url), None
-    if not (cluster := first_start.cluster_on_local_prometheus(folder)):
-        return Cluster.objects.earliest("pk"), None
-    prometheus = LocalPrometheus(folder, usual_port(folder), say)
-    supervisor.start(prometheus).wait_until_ready(seconds=1800)  # It may replay a long log.
-    cluster.prometheus_url = prometheus.url
-    cluster.save(update_fields=["prometheus_url"])
-    folder.remember(prometheus_url=prometheus.url)
-    return cluster, prometheus
-
-
-@contextlib.contextmanager
-def borrowed_prometheus(folder: DataFolder) -> Iterator[None]:
-    """Run a stopped console's own Prometheus for a while, so that its history can be read."""
-    from tasks.models import Cluster
-
-    url = folder.state.get("prometheus_url")
-    if not url or folder.in_use or not Cluster.objects.filter(prometheus_url=url).exists():
-        yield
-        return
-    supervisor = Supervisor(folder, say)
-    with folder.occupied():
-        try:
-            _start_prometheus(None, supervisor)
-            yield
-        finally:
-            supervisor.stop()

@@ -14,7 +14,7 @@ from django.urls import get_resolver
 from gunicorn.app.base import BaseApplication
 
 from console import conf
-from console.local.launch import add_address_options, require_free_port
+from console.local.options import add_address_options, require_free_port
 from console.operations.checks import set_up_django
 from tasks.scheduling import DEFAULT_QUEUE, QUICK_QUEUE
 

@@ -31,7 +31,7 @@ def check_services(patience_seconds: float) -> list[Check]:
 
 def _redis() -> Check:
     if not settings.REDIS_URL:
-        advice = "Start `trainvitals up` on this data folder, or set TRAINVITALS_REDIS_URL."
+        advice = "Start the console on this data folder, or set TRAINVITALS_REDIS_URL."
         return Check("Redis", State.BROKEN, "None is running or set.", advice)
     cache.set("doctor:redis", True, 60)
     if not cache.get("doctor:redis"):

@@ -4,9 +4,12 @@ from argparse import ArgumentParser
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from django.conf import settings
 from django.core.management.base import BaseCommand
 from django.db import connections
 
+from console.local.folder import DataFolder
+from console.local.prometheus import stopped_url
 from monitoring.doctor.checks import Check, State, count
 from monitoring.doctor.clusters import check_cluster
 from monitoring.doctor.services import check_services
@@ -69,6 +72,10 @@ class Command(BaseCommand):
 
 
 def _checks_of(cluster: Cluster) -> list[Check]:
+    folder = DataFolder(settings.DATA_DIR)
+    if cluster.prometheus_url == stopped_url(folder):
+        advice = f"Start `trainvitals {folder.state.get('made_by', 'up')}` on this data folder."
+        return [Check("Prometheus", State.BROKEN, "It is the console's own, and stopped.", advice)]
     try:
         return check_cluster(cluster).checks
     finally:

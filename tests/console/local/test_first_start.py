@@ -6,7 +6,7 @@ from django.utils import timezone
 from console.local import first_start
 from console.local.folder import DataFolder
 from console.local.programs import fill_once
-from console.local.servers import redis_socket
+from console.local.redis_server import redis_socket
 from tasks.models import Cluster, Token
 
 

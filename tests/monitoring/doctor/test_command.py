@@ -5,9 +5,12 @@ import signal
 import time
 
 import pytest
+from django.core.management import call_command
 
+from console.local.folder import DataFolder
+from tasks.models import Cluster
 from tests.rigs.console import Console
-from tests.rigs.processes import wait_until
+from tests.rigs.processes import free_port, wait_until
 from tests.rigs.prometheus import Prometheus
 
 pytestmark = pytest.mark.slow
@@ -47,3 +50,17 @@ def test_doctor_exits_with_1_only_for_a_broken_link_and_names_it(tmp_path):
 
     assert (broken.returncode, states(broken)["Prometheus"]) == (1, "broken")
     assert "connection refused" in broken.stdout
+
+
+@pytest.mark.django_db
+def test_a_stopped_consoles_own_prometheus_is_not_blamed_on_its_settings(
+    tmp_path, settings, capsys
+):
+    settings.DATA_DIR, url = tmp_path, f"http://127.0.0.1:{free_port()}"
+    DataFolder(tmp_path).remember(made_by="demo", prometheus_url=url)
+    Cluster.objects.create(name="default", prometheus_url=url)
+
+    with pytest.raises(SystemExit, match="1"):
+        call_command("doctor")
+
+    assert "Start `trainvitals demo` on this data folder." in capsys.readouterr().out

@@ -1,61 +1,30 @@
-"""The Redis and the Prometheus that `up` and `demo` run for themselves."""
+"""The Prometheus that `up` and `demo` run where they are given none."""
 
 import contextlib
 import json
-import re
 import signal
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from console import conf
 from console.local.children import LOOPBACK, Child, answers, claim_port
 from console.local.folder import DataFolder
 from console.local.programs import find_program
-from console.operations.health import redis_answers
+from console.local.stack import say
+from console.local.supervisor import Supervisor
 
-# A socket's path holds about 100 bytes, and this one must also be fit for a URL.
-_SOCKET_PATH = re.compile(r"[\w./-]{1,100}", re.ASCII)
+if TYPE_CHECKING:
+    from tasks.models import Cluster
+
 SCRAPE_INTERVAL = "15s"
-
-
-@contextlib.contextmanager
-def redis_socket(folder: DataFolder) -> Iterator[Path]:
-    """In the data folder or, where its path will not do, in another private folder."""
-    if _SOCKET_PATH.fullmatch(str(socket := folder.path / "redis.sock")):
-        yield socket
-    else:
-        with tempfile.TemporaryDirectory(prefix="trainvitals-", dir="/tmp") as private:
-            yield Path(private) / "redis.sock"
-
-
-def local_redis(folder: DataFolder, socket: Path, say: Callable[[str], None]) -> Child:
-    options = {
-        "port": 0,
-        "unixsocket": socket,
-        "unixsocketperm": 700,
-        "save": "",  # It holds nothing that cannot be rebuilt.
-        "maxmemory": f"{conf.LOCAL_REDIS_MEGABYTES.value}mb",
-        # Cached values expire and so may be evicted. The queue does not, and stays.
-        "maxmemory-policy": "volatile-lru",
-    }
-    flags = [part for name, value in options.items() for part in (f"--{name}", str(value))]
-    return Child(
-        "redis",
-        [find_program("redis-server", say=say), *flags],
-        folder.log("redis"),
-        cwd=folder.path,
-        ready=lambda: redis_answers(f"unix://{socket}"),
-        stops_last=True,
-    )
 
 
 class LocalPrometheus(Child):
     """Starts with nothing to scrape, so that history can be written to it oldest first."""
 
-    def __init__(self, folder: DataFolder, port: int, say: Callable[[str], None]) -> None:
+    def __init__(self, folder: DataFolder, port: int) -> None:
         self.folder, self.url = folder, f"http://{LOOPBACK}:{port}"
         home = folder.path / "prometheus"
         (home / "targets").mkdir(parents=True, exist_ok=True)
@@ -90,9 +59,51 @@ class LocalPrometheus(Child):
         self.folder.write("prometheus/config.yml", f"# Rewritten at each start.\n{text}")
 
 
-def usual_port(folder: DataFolder) -> int:
+def _usual_port(folder: DataFolder) -> int:
     """The local Prometheus's port of last time if that is free, since agents write to it."""
     try:
         return claim_port(urlsplit(folder.state.get("prometheus_url") or "").port or 0)
     except OSError:
         return claim_port()
+
+
+def start_prometheus(
+    given_url: str | None, supervisor: Supervisor
+) -> "tuple[Cluster, LocalPrometheus | None]":
+    from console.local import first_start
+    from tasks.models import Cluster
+
+    folder = supervisor.folder
+    if given_url:
+        return first_start.point_default_cluster_at(given_url), None
+    if not (cluster := first_start.cluster_on_local_prometheus(folder)):
+        return Cluster.objects.earliest("pk"), None
+    prometheus = LocalPrometheus(folder, _usual_port(folder))
+    supervisor.start(prometheus).wait_until_ready(seconds=1800)  # It may replay a long log.
+    cluster.prometheus_url = prometheus.url
+    cluster.save(update_fields=["prometheus_url"])
+    folder.remember(prometheus_url=prometheus.url)
+    return cluster, prometheus
+
+
+def stopped_url(folder: DataFolder) -> str | None:
+    """The address that the folder's own Prometheus had, unless a console is running it."""
+    return None if folder.in_use else folder.state.get("prometheus_url")
+
+
+@contextlib.contextmanager
+def borrowed_prometheus(folder: DataFolder) -> Iterator[None]:
+    """Run a stopped console's own Prometheus for a while, so that its history can be read."""
+    from tasks.models import Cluster
+
+    url = stopped_url(folder)
+    if not url or not Cluster.objects.filter(prometheus_url=url).exists():
+        yield
+        return
+    supervisor = Supervisor(folder, say)
+    with folder.occupied():
+        try:
+            start_prometheus(None, supervisor)
+            yield
+        finally:
+            supervisor.stop()
