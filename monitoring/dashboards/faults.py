@@ -25,11 +25,14 @@ from tasks.models import Cluster, Status, Task
 SAME_FAILURE = timedelta(hours=1)
 SEARCH_BUDGET_SECONDS = 6
 SEARCHED_FOR_SECONDS = 3600
+# The sweep passes each minute. Further behind than this, it has stopped.
+SWEEP_LAG_SECONDS = 300
 DAY = 86400
+OPEN_FINDING = "open finding"
 ABNORMAL = (
     "Tasks that, in this range, failed, restarted or had a hardware event (a hardware Xid, an "
     "uncorrected ECC error, failed remapping, NVLink errors, throttling or a link going down), "
-    "and those with an open finding."
+    "and those with an open finding. The task list calls only the latter abnormal."
 )
 
 
@@ -100,7 +103,7 @@ class Troubles:
             return {pk for pk, events in self._by_task.items() if any(map(test, events))}
 
         causes = {
-            "open finding": set(open_findings.values_list("pk", flat=True)),
+            OPEN_FINDING: set(open_findings.values_list("pk", flat=True)),
             "failed": set(failed.values_list("pk", flat=True)),
             "restarted": set(restarted.values_list("task", flat=True))
             | with_event(lambda event: event.kind == "restart"),
@@ -127,7 +130,7 @@ def search_node(cluster: Cluster, node: str, start: float, end: float) -> bool:
     """
     reader, scope = ClusterReader(cluster, use_tiles=False), Scope(frozenset([node]))
     sweep = Sweep.objects.filter(cluster=cluster, cluster_key=reader.prometheus.key).first()
-    if sweep and sweep.until >= end - 300:
+    if sweep and sweep.until >= end - SWEEP_LAG_SECONDS:
         end = min(end, sweep.since)
     deadline = time.monotonic() + SEARCH_BUDGET_SECONDS
     for day in range(int(end // DAY), int(start // DAY) - 1, -1) if start < end else ():

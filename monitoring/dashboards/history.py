@@ -15,6 +15,7 @@ from django.db.models import Max
 
 from monitoring import cache
 from monitoring.dashboards import conf
+from monitoring.dashboards.faults import SWEEP_LAG_SECONDS
 from monitoring.dashboards.fleet import Fleet
 from monitoring.dashboards.models import ClusterHour
 from monitoring.dashboards.readings import alive, moment, pods_during, read
@@ -224,3 +225,17 @@ def _search_events(cluster: Cluster, now: float, deadline: float) -> None:
         if not np.isnan(_decoded(hour.counts)[MEASURES.index("gpus_total")]).all():
             scan(reader, reader.scope, hour.opens, min(hour.opens + HOUR, now))
         hours.filter(pk=hour.pk).update(searched=True)
+
+
+def events_are_searched(cluster: Cluster, start: float, end: float) -> bool:
+    """Whether the sweep and `keep_up` have been through their part of a range: the last week."""
+    now = time.time()
+    due = [opens for opens in _hours(start, end) if opens > now - BACKFILL_SECONDS]
+    if not due:
+        return True
+    sweep = Sweep.objects.filter(cluster=cluster, cluster_key=cluster_key(cluster)).first()
+    if not sweep or sweep.until < end - SWEEP_LAG_SECONDS:
+        return False
+    earlier = [opens for opens in due if start < sweep.since and opens < sweep.since]
+    searched = ClusterHour.objects.filter(cluster=cluster, opens__in=earlier, searched=True)
+    return searched.count() == len(earlier)

@@ -22,6 +22,7 @@ from monitoring.dashboards.figures import (
     notice,
     weighted_mean,
 )
+from monitoring.dashboards.history import events_are_searched
 from monitoring.dashboards.readings import alive
 from monitoring.dashboards.snapshot import PRESENT_SECONDS, Snapshot, Worker, snapshot
 from monitoring.dashboards.spans import Span, mean_running
@@ -36,7 +37,7 @@ from tasks.models import Cluster, Status, Task
 Charts = dict[str, tuple[str, Callable[[], Record]]]
 
 TASK = Column("name", "Task", link="_url", below="_owner")
-VERDICT = Column("verdict", "Verdict", "verdict")
+VERDICT = Column("verdict", "Health", "verdict")
 NODE = Column("node", "Node", link="_node_url")
 NO_TASKS = no_data("not-applicable", "No task held a GPU in this range.")
 
@@ -74,6 +75,8 @@ class Dashboard:
     id: ClassVar[str]
     default_range: ClassVar[tuple[str, int]] = ("Last 6 hours", 6 * 3600)
     longest_days: ClassVar[int] = 400
+    # Its figures that count stored events, if any.
+    from_events: ClassVar[str] = ""
 
     def __init__(self, question: Question) -> None:
         self.question, self.cluster = question, question.cluster
@@ -119,7 +122,15 @@ class Dashboard:
                     f"The {source.get_kind_display()} sync is stale: tasks may be out of date."
                 )
                 told.append(notice("warning", message))
+        if self.from_events and not problem and self._lacks_events:
+            message = f"Events are still being searched for, so {self.from_events} may be missing."
+            told.append(notice("note", message))
         return told
+
+    @property
+    def _lacks_events(self) -> bool:
+        searched = events_are_searched(self.cluster, self.question.start, self.question.at)
+        return not searched and self.cluster.nodes.exists()
 
     @cached_property
     def tasks(self) -> QuerySet[Task]:

@@ -122,7 +122,7 @@ class ClusterDashboard(GpuDashboard):
                     VERDICT,
                     Column("idle_hours", "Idle", "hours"),
                     Column("gpu_hours", "Held", "hours"),
-                    Column("mean_utilization", "Utilization", "meter"),
+                    Column("mean_utilization", "Mean utilization", "meter"),
                 ),
                 lambda: self._waste(
                     Ledger(self.tasks, self.question.start, self.question.at).by_task
@@ -246,7 +246,7 @@ class ClusterDashboard(GpuDashboard):
     def _failure_rate(self, id: str, title: str) -> Record:
         rate = 100 * self.history.peaks("gpus_faulty") / self.history["gpus_total"]
         help = "Faulty cards as a share of all, at the worst moment of each step."
-        return self._chart(id, title, help, "percent", {"faulty": rate})
+        return self._chart(id, title, help, "percent", {"faulty": rate}) | {"legend": "last"}
 
     def _gpu_nodes(self, id: str, title: str) -> Record:
         help = "A node that falls silent stays in this count for about a day."

@@ -20,6 +20,7 @@ FAILURES = (
 class NodesDashboard(GpuDashboard):
     id = "nodes"
     default_range = ("Last 30 days", HISTORY_SECONDS)
+    from_events = "failures"
 
     def stats(self) -> list[Stat]:
         return []

@@ -208,6 +208,7 @@ class SlurmDashboard(Dashboard):
             Column("reason", "Reason", "prose"),
         )
         needs_sync = "Run “trainvitals sync --slurm” on a login node to see them one by one."
+        no_jobs = "The queue is empty." if self.is_admin else "None of yours is in the queue."
         named = self.is_synced or bool(self.exporter and self.exporter.node_lists)
         return [
             Table(
@@ -239,7 +240,8 @@ class SlurmDashboard(Dashboard):
             Table(
                 "queue",
                 "Queue",
-                "Jobs that wait or run now, the longest waiting first.",
+                "Jobs that wait or run now, the longest waiting first."
+                + ("" if self.is_admin else " You see your own and your teams’."),
                 (
                     TASK,
                     Column("job_id", "Job"),
@@ -250,9 +252,7 @@ class SlurmDashboard(Dashboard):
                     VERDICT,
                 ),
                 self._queue_rows,
-                "The queue is empty."
-                if self.is_synced
-                else f"Exporters only count jobs. {needs_sync}",
+                no_jobs if self.is_synced else f"Exporters only count jobs. {needs_sync}",
                 shown=10,
                 filters={"status": equals("status"), "partition": equals("partition")},
             ),

@@ -18,7 +18,7 @@ from monitoring.dashboards.boards.base import (
     equals,
     utilization_of,
 )
-from monitoring.dashboards.figures import Column, Record, Stat, Table, chart, line, no_data
+from monitoring.dashboards.figures import Column, Record, Stat, Table, chart, line, no_data, notice
 from monitoring.dashboards.ledger import HOUR, SLICE_SECONDS, Hours, Ledger, day_ranges
 from monitoring.dashboards.readings import involved
 from monitoring.series.frame import Matrix, Window
@@ -32,7 +32,7 @@ USAGE_COLUMNS = (
     Column("idle_hours", "Idle", "hours"),
     Column("faulty_hours", "Faulty", "hours"),
     Column("unmeasured_hours", "Unmeasured", "hours"),
-    Column("mean_utilization", "Utilization", "meter"),
+    Column("mean_utilization", "Mean utilization", "meter"),
     Column("energy_kwh", "Energy, kWh", "hours"),
 )
 OVERVIEW_COLUMNS = (
@@ -54,6 +54,7 @@ class TeamDashboard(Dashboard):
     id = "team"
     default_range = ("Last 24 hours", 86400)
     longest_days = 5 * 366
+    from_events = "abnormal tasks and Xid errors"
 
     @property
     def team(self) -> Team | None:
@@ -93,15 +94,16 @@ class TeamDashboard(Dashboard):
 
     def notices(self) -> list[Record]:
         told = super().notices()
-        for data, sentence in (
-            ("not measured", "GPUs were held but not measured on {} (UTC)."),
-            ("no tasks", "No task is on record for {} (UTC)."),
+        for data, kind, sentence in (
+            ("not measured", "warning", "GPUs were held but not measured on {} (UTC)."),
+            (
+                "no tasks",
+                "note",
+                "No task is on record for {} (UTC), so that time has no usage data.",
+            ),
         ):
             if days := day_ranges(day["day"] for day in self.ledger.days if day["data"] == data):
-                message = f"{sentence.format(days)} Those days have no usage data."
-                told.append(
-                    {"kind": "note" if data == "no tasks" else "warning", "message": message}
-                )
+                told.append(notice(kind, sentence.format(days)))
         return told
 
     def stats(self) -> list[Stat]:
@@ -113,15 +115,18 @@ class TeamDashboard(Dashboard):
             url = self.link(table="tasks", sort=f"-{id}")
             return Stat(id, title, total[id], definition, url, "hours", note)
 
-        unmeasured = total["unmeasured_hours"]
+        unmeasured, abnormal = total["unmeasured_hours"], self.troubles.abnormal
+        still = sum(faults.OPEN_FINDING in causes for causes in abnormal.values())
         return [
             *self.worker_stats(self.running.count(), [running] * 3),
             Stat(
                 "tasks_abnormal",
                 "Abnormal tasks",
-                len(self.troubles.abnormal),
+                len(abnormal),
                 faults.ABNORMAL,
                 self.link(table="abnormal"),
+                # The task list counts only these as abnormal.
+                note=f"in this range; {still:,} now" if abnormal else "",
                 alarming=True,
             ),
             hours(
@@ -139,8 +144,9 @@ class TeamDashboard(Dashboard):
         team, user = Column("team", "Team", link="_url"), Column("user", "Member", link="_url")
         now = "Running now; abnormal tasks and Xid errors are those of the range."
         ranked = "In this range, the most idle hours first."
+        no_team = "No team yet." if self.is_admin else "You are in no team. An admin can add you."
         by_team = [
-            Table("teams", "Teams", now, (team, *OVERVIEW_COLUMNS), self._teams, "No team.", 12),
+            Table("teams", "Teams", now, (team, *OVERVIEW_COLUMNS), self._teams, no_team, 12),
             Table(
                 "usage_by_team",
                 "Usage by team",
@@ -176,7 +182,7 @@ class TeamDashboard(Dashboard):
             Table(
                 "abnormal",
                 "Abnormal tasks",
-                "Failed, restarted, hit by a hardware event, or with an open finding.",
+                "Failed, restarted or had a hardware event in this range, or has an open finding.",
                 (
                     TASK,
                     Column("status", "Status", "status"),
@@ -323,7 +329,7 @@ class TeamDashboard(Dashboard):
             for name, held in sorted(groups.items())
         ]
         help = f"By {'member' if self.team else 'team'}: the mean over each step."
-        return chart("team-gpus", "GPUs held", help, "count", series, NO_TASKS)
+        return chart("team-gpus", "GPUs held", help, "count", series, NO_TASKS, legend="average")
 
     def _tasks_chart(self) -> Record:
         tasks = list(self._charted.tasks.values_list("started_at", "ended_at"))
@@ -331,7 +337,8 @@ class TeamDashboard(Dashboard):
         lines = {"tasks": tasks, "GPU workers": self._charted.worker_spans} if tasks else {}
         series = [line(name, self.mean_running(spans)) for name, spans in lines.items()]
         help = "Running tasks, and their pods that hold GPUs: the mean over each step."
-        return chart("team-tasks", "Tasks and GPU workers", help, "count", series, NO_TASKS)
+        title = "Tasks and GPU workers"
+        return chart("team-tasks", title, help, "count", series, NO_TASKS, legend="average")
 
     def _utilization_chart(self) -> Record:
         window = self.window
@@ -346,4 +353,6 @@ class TeamDashboard(Dashboard):
         unmeasured = no_data("waiting-for-data", "No usage has been measured for this range yet.")
         help = "The mean of the GPUs held and measured; a hung task still reads 100%."
         empty = unmeasured if self._charted.holdings else NO_TASKS
-        return chart("team-gpu-utilization", "GPU utilization", help, "percent", series, empty)
+        # An average of the steps would not weigh by GPUs, and so would contradict the tables.
+        title = "GPU utilization"
+        return chart("team-gpu-utilization", title, help, "percent", series, empty, legend="last")

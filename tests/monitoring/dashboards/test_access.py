@@ -184,3 +184,14 @@ def test_without_a_cluster_or_a_prometheus_the_pages_say_so(admin_client):
     for path in ("/cluster/", "/training/", "/nodes/", "/teams/"):
         assert "has no Prometheus URL yet" in admin_client.get(path).content.decode()
     assert admin_client.get("/slurm/").status_code == 404
+
+
+def test_a_cluster_with_no_gpu_leads_only_an_admin_to_the_checks(small):
+    assert "No GPU is known" not in small.client.get("/cluster/", RANGE).text
+    small.cluster.tasks.all().delete()
+    small.cluster.nodes.all().delete()
+
+    admins, members = (each.get("/cluster/").text for each in (small.client, small.member("new")))
+
+    assert "No GPU is known" in members
+    assert ["Check data sources" in page for page in (admins, members)] == [True, False]

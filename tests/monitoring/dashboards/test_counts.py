@@ -1,13 +1,18 @@
 """Every count, on the cluster that conftest.py works out by hand."""
 
+import time
+
 import pytest
 
 from monitoring.archive.keeper import archive_due
+from monitoring.dashboards.history import roll_up
 from monitoring.dashboards.models import ClusterHour
 from monitoring.diagnosis.models import Verdict
 from monitoring.events import task_events
-from tasks.models import Task
-from tests.monitoring.dashboards.conftest import END, T0, by, values
+from monitoring.models import Sweep
+from monitoring.prometheus.client import cluster_key
+from tasks.models import Task, Team
+from tests.monitoring.dashboards.conftest import END, RANGE, T0, by, values
 from tests.rigs.exported import pod, stamp
 from tests.rigs.processes import free_port
 
@@ -247,6 +252,30 @@ def test_a_restart_and_an_open_finding_each_make_a_task_abnormal(small):
     rows = small.board("team", team="vision")["tables"]["abnormal"]
 
     assert by("name", rows, "abnormal") == {"again": "restarted", "mig-a": "open finding"}
+    page = small.client.get(f"/teams/{Team.objects.get(name='vision').pk}/", RANGE)
+    assert "in this range; 1 now" in page.text
+
+
+@pytest.mark.parametrize("name", ["team", "nodes"])
+def test_counts_of_events_are_called_incomplete_until_the_range_is_searched(small, name):
+    hour = int(time.time()) // 3600 * 3600 - 5 * 3600
+
+    def is_incomplete(start=hour):
+        reply = small.board(name, start=start, end=hour + 3 * 3600)
+        return any("still being searched" in each["message"] for each in reply["notices"])
+
+    assert is_incomplete()
+    sweep = {"cluster": small.cluster, "cluster_key": cluster_key(small.cluster)}
+    Sweep.objects.create(**sweep, since=hour + 5400, until=time.time())
+    assert is_incomplete()
+    assert not is_incomplete(start=hour + 6000)
+    for opens in (hour, hour + 3600):
+        roll_up(small.cluster, opens)
+    assert is_incomplete()
+    ClusterHour.objects.update(searched=True)
+    assert not is_incomplete()
+    Sweep.objects.update(until=hour + 7200)
+    assert is_incomplete()
 
 
 def test_measured_hours_energy_and_waste(small):

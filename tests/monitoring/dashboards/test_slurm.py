@@ -153,3 +153,7 @@ def test_it_shows_only_for_a_cluster_that_has_slurm_and_our_own_sync_is_enough(d
     assert [row["reason"] for row in reply["tables"]["queue"]] == ["Resources"] * 3 + [""] * 2
     before_any_started = (now - 600) // 30 * 30 - T0
     assert values(reply, "slurm-queue", "pending")[before_any_started] == 5
+
+    members_page = api.member("reader").get("/slurm/").text
+    assert "None of yours is in the queue" in members_page
+    assert "The queue is empty" not in members_page
