@@ -282,6 +282,7 @@ class Board {
     const common = [...this.#cards.values()].flatMap((card) => (card.isStale ? null : card.data?.panel.notices.filter(isCommon)) ?? []);
     const alone = [...this.#cards.values()].every((card) => card.element.hidden);
     this.parts.archived.hidden = !this.#feeds.some((feed) => feed.archived);
+    this.parts.unmarked.hidden = alone || !this.parts.unmarked.textContent;
     // Rebuilding the same text at every refresh would undo a reader's selection.
     const explained = JSON.stringify([alone, [...new Set(common.map((notice) => notice.message))], empty.map((panel) => [panel.title, panel.no_data])]);
     if (explained !== this.#explained) explainEmpty(empty, common, { above: this.parts.reasons, below: this.parts.folded, alone });
@@ -300,8 +301,8 @@ class Board {
       reply = { results: [], error: error.message };
     }
     this.events = reply.results = reply.results.map((event) => ({ ...event, at: parseTime(event.time) }));
-    this.parts.unmarked.hidden = !reply.error || this.#feeds.every((feed) => feed.empty.length);
     this.parts.unmarked.textContent = reply.error ? `Events are not marked on the charts. ${reply.error}` : "";
+    this.#explain();
     for (const card of this.#cards.values()) card.showMarks();
     this.element.dispatchEvent(new CustomEvent("board:events", { bubbles: true, detail: reply }));
   }

@@ -40,9 +40,11 @@ export class HeatmapCard extends Card {
 
   prepare() {
     const { rows, grouped_by: grouping } = this.#map;
-    const { unit } = this.data.panel;
+    const { unit, coverage } = this.data.panel;
     this.element.classList.add("is-heatmap");
-    this.parts.coverage.textContent = plural(rows.length, grouping === "node" ? "node" : "GPU");
+    // A task that moved has more rows than it ever held at once.
+    const moved = grouping !== "node" && rows.length > Math.max(0, ...(coverage?.expected ?? [Infinity]));
+    this.parts.coverage.textContent = plural(rows.length, grouping === "node" ? "node" : "GPU") + (moved ? " in all" : "");
     const scale = el("i", { class: "chart-scale", style: { background: `linear-gradient(90deg, ${colours().heat.join(", ")})` } });
     fill(this.parts.legend,
       el("span", {}, formatValue(0, unit), scale, formatValue(100, unit)),

@@ -31,7 +31,7 @@ export class LineCard extends Card {
     const { panel } = this.data;
     const focused = [...this.element.querySelectorAll("button, a")].indexOf(document.activeElement);
     // The mean of error counts says little; their sum is what happened.
-    const total = hasTotal(panel) && (this.#total || panel.style === "bars");
+    const total = panel.style === "bars" || (hasTotal(panel) && this.#total);
     this.#lines = linesOf(panel, { total });
     this.element.classList.toggle("has-right-axis", this.#lines.some((line) => line.role === "overlay"));
     const mode = (label, value) =>

@@ -1,6 +1,6 @@
 // Reads the console's API.
 
-export class RequestError extends Error {
+class RequestError extends Error {
   constructor(message, status) {
     super(message);
     this.status = status;

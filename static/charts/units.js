@@ -41,6 +41,7 @@ function digits(value, significant) {
 export function formatValue(value, unit) {
   if (value === null || value === undefined) return "–";
   if (unit === "percent" && Math.abs(value) >= 0.1) return `${Number(value.toFixed(1))}%`;
+  if (unit === "percent" && value > 0 && value < 1e-3) return "<0.001%";
   const [divisor, suffix] = scaleFor(Math.abs(value), unit);
   return digits(value / divisor, unit === "none" ? 4 : 3) + suffix;
 }
@@ -61,6 +62,8 @@ function logAxis(low, high, unit) {
 
 function linearAxis(low, high, unit, intervals = 4) {
   if (unit === "percent" && low >= 0 && high <= 100 && high > 50) [low, high] = [0, 100];
+  // A smaller share would need exponents, and draws noise as if it mattered.
+  if (unit === "percent" && low >= 0 && high > 0) high = Math.max(high, 0.01);
   if (high - low <= Math.abs(high) * 1e-9) {
     const margin = Math.abs(high) * 0.05;
     [low, high] = margin ? [low - margin, high + margin] : [0, 1];

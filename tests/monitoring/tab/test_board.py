@@ -103,6 +103,24 @@ def test_gaps_stay_gaps_and_peaks_pauses_and_the_archive_show(board, page):
     expect(page.locator(".chart-tooltip")).to_have_text(re.compile("Sep 21.*14:23:00.*peak 80%40%"))
 
 
+def test_no_errors_are_a_total_of_zero(board, page):
+    zeros = [line(name, [0] * 8) for name in ("mean", "min", "max", "total")]
+    answer = {"series": zeros, "style": "bars", "unit": "count"}
+    chart = drawn(board({"gpu-utilization": answer}), "gpu-utilization")
+
+    expect(chart.locator(".chart-legend button")).to_have_text("total0")
+
+
+def test_a_refused_range_is_explained_once(board, page):
+    page.allow_error("400")
+    page.route("**/events/*", lambda route: route.fulfill(status=400, json={"detail": "No."}))
+    settled(board({"*": 400}))
+
+    expect(page.locator(".chart-reason")).to_contain_text("These charts cannot be shown")
+    expect(page.locator("[data-part=unmarked]")).to_contain_text("No.")
+    expect(page.locator("[data-part=unmarked]")).to_be_hidden()
+
+
 def test_the_newest_value_is_drawn_although_its_step_reaches_past_the_range(board, page):
     answer = {"series": [line("a", [10] * 7 + [99])], "end": TIMES[-2] + 5}
     chart = drawn(board({"gpu-utilization": answer}), "gpu-utilization")
@@ -169,10 +187,13 @@ def test_numbers_and_times_read_as_people_expect(board, page):
         (3e-4, "none", "3e-4"),
         (19560, "none", "19,560"),
         (0.02, "percent", "0.02%"),
+        (8.67e-4, "percent", "<0.001%"),
+        (0, "percent", "0%"),
         (None, "watts", "–"),
     ]:
         assert call("units", "formatValue", value, unit) == text
     assert call("units", "valueAxis", 0, 2, "count")["labels"] == ["0", "1", "2"]
+    assert call("units", "valueAxis", 0, 8.67e-4, "percent")["labels"][-1] == "0.01%"
     assert call("units", "valueAxis", 3.2801, 3.2804, "none")["labels"][1] == "3.2802"
 
     # In Berlin the clocks went back an hour at 01:00 UTC on 25 October 2026.
