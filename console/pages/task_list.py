@@ -1,6 +1,9 @@
+from datetime import timedelta
+
 from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.utils import timezone
 from django_htmx.http import HttpResponseClientRefresh
 
 from console.pages.search import (
@@ -14,12 +17,14 @@ from console.pages.search import (
 )
 from monitoring.diagnosis.vocabulary import State
 from tasks.access import visible_tasks, visible_teams
-from tasks.models import Cluster, Status
+from tasks.models import Cluster, Status, Task
 from tasks.pages import page_of
 
 # Filters that links set and no control shows.
 LINKED_FILTERS = ("name", "user", "node", "namespace", "job", "external_id")
 COUNTED = (Status.RUNNING.value, Status.PENDING.value, FINISHED)
+# While a verdict is about to arrive, the list renews itself sooner.
+FIRST_CHECK_WITHIN = timedelta(minutes=5)
 
 
 def task_list(request: HttpRequest) -> HttpResponse:
@@ -34,8 +39,10 @@ def task_list(request: HttpRequest) -> HttpResponse:
     tasks = with_details(matching(visible, asked))
     sort = asked.get("sort")
     tasks = in_order(tasks, sort) if sort else tasks.order_by(*ATTENTION_FIRST, "-pk")
+    page = page_of(request, tasks)
     context = {
-        "page": page_of(request, tasks),
+        "page": page,
+        "is_filling": any(map(_awaits_its_first_check, page)),
         "asked": asked,
         "problems": problems,
         "counts": counts,
@@ -49,6 +56,11 @@ def task_list(request: HttpRequest) -> HttpResponse:
         "clusters": list(Cluster.objects.only("name", "prometheus_url")),
     }
     return render(request, "tasks/list.html", context)
+
+
+def _awaits_its_first_check(task: Task) -> bool:
+    is_new = task.created_at > timezone.now() - FIRST_CHECK_WITHIN
+    return is_new and task.started_at is not None and not hasattr(task, "verdict")
 
 
 def first_run(request: HttpRequest) -> HttpResponse:

@@ -14,7 +14,7 @@ from rest_framework.exceptions import ValidationError
 
 from jobs import builtins, launch, results, review, rollout, schedules
 from jobs.api.fields import actor_of
-from jobs.models import Job, Result
+from jobs.models import Agent, Job, Result
 from jobs.pages.common import first_sentence
 from tasks.pages import admin_required, page_of
 
@@ -44,6 +44,7 @@ def job_list(request: HttpRequest) -> HttpResponse:
     context = {
         "page": page,
         "rows": _with_counts(page),
+        "has_agents": Agent.objects.exists,
         "statuses": Job.Status.choices,
         "kept": launch.kept_settings().defer("work", "content"),
         "live": any(job.is_open for job in page),

@@ -90,6 +90,9 @@ document.addEventListener("htmx:responseError", ({ detail }) =>
 
 showLocalTimes(document);
 
+// A refused form opens on its first mistake, which may be far down the page.
+document.querySelector("main .is-invalid")?.focus();
+
 // On a phone, menus scroll sideways.
 for (const current of document.querySelectorAll(":is(.tv-tabs, .tv-side) > [aria-current]")) {
   const menu = current.parentElement;

@@ -37,6 +37,7 @@ STATUS_TONES = {
     "pending": "warn",
     "info": "active",
 }
+TONE_ICONS = {"good": "circle-check", "warn": "alert-triangle", "bad": "alert-circle"}
 
 
 def _as_datetime(moment: datetime | float) -> datetime:
@@ -84,6 +85,11 @@ def icon(name: str, classes: str = "") -> str:
         static("vendor/tabler-icons/sprite.svg"),
         name,
     )
+
+
+@register.simple_tag
+def tone_icon(tone: str) -> str:
+    return icon(TONE_ICONS.get(tone, "info-circle"))
 
 
 @register.filter(name="tone")

@@ -101,3 +101,9 @@ def test_an_installation_that_celery_lost_is_settled_and_not_tried_late(cluster,
 
     lost.refresh_from_db()
     assert (lost.status, lost.started_at) == ("failed", None)
+
+
+def test_an_empty_list_of_jobs_leads_to_installing_agents_until_there_is_one(cluster, admin):
+    assert "Install agents" in admin.get("/jobs/").text
+    enrolled(cluster, "ash")
+    assert "No jobs yet" in admin.get("/jobs/").text

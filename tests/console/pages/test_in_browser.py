@@ -101,6 +101,16 @@ def test_the_list_filters_as_one_types_and_the_address_keeps_it(page, live_serve
     expect(page.get_by_label("Summary")).to_contain_text("GPU-hours held")
 
 
+def test_the_list_keeps_room_for_names_at_every_width(page, live_server, console):
+    Task.objects.update(status_reason="Unschedulable: no node can take it now")
+    sign_in(page, live_server.url, console.admin)
+    page.goto(live_server.url)
+
+    for width in (390, 576, 768, 992, 1200, 1400):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.locator("#task-rows tbody th").first.bounding_box()["width"] > 170, width
+
+
 def test_a_new_admin_goes_from_an_empty_console_to_a_charted_task(page, live_server, history):
     spec, prometheus_url = history
     sign_in(page, live_server.url, person("root", admin=True))
@@ -116,6 +126,9 @@ def test_a_new_admin_goes_from_an_empty_console_to_a_charted_task(page, live_ser
     page.get_by_role("link", name="Tasks", exact=True).click()
     page.get_by_role("link", name="Register a task").click()
     page.locator("[name=name]").fill("otter")
+    page.locator("[name=started_at]").fill("yesterday")
+    page.keyboard.press("Enter")
+    expect(page.locator("[name=started_at].is-invalid")).to_be_focused()
     page.locator("[name=started_at]").fill("now-20m")
     page.get_by_role("button", name="Add pod").click()
     for number, row in enumerate(page.get_by_role("group", name="Pod").all()):

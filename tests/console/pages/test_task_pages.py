@@ -52,6 +52,18 @@ def test_the_list_opens_on_what_needs_a_look(admin):
     assert listed(admin, status="finished") == listed(admin, q="DONE-node") == ["done"]
 
 
+def test_the_list_renews_itself_sooner_only_while_a_new_task_awaits_its_verdict(admin):
+    def is_quick():
+        return 'hx-trigger="every 5s"' in admin.get("/tasks/").text
+
+    add("otter")
+    assert not is_quick()
+    Verdict.objects.all().delete()
+    assert is_quick()
+    Task.objects.update(created_at=START)
+    assert not is_quick()
+
+
 def test_an_unmeasured_task_sorts_last_both_ways(admin):
     for name, utilization in (("unknown", None), ("idle", 0), ("busy", 90)):
         add(name, utilization)
