@@ -127,6 +127,8 @@ def take(cluster: Cluster, at: float, minutes: int, *, background: bool = False)
     except PrometheusError as error:
         readings, problem = read(cluster, window, None, at), str(error)
     taken = summarise(Fleet(readings), dict(cluster.nodes.values_list("name", "pk")), minutes)
+    if problem:  # The nodes may well be reporting.
+        taken.counts["gpus_unmeasured"] = None
     taken.problem, taken.cost_seconds = problem, time.monotonic() - began
     return taken
 

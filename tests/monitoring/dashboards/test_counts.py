@@ -115,7 +115,7 @@ def test_without_prometheus_stored_hours_remain_and_readings_are_unknown_not_zer
     reply = small.board("cluster")
 
     assert values(reply, "cluster-gpus", "faulty")[1500] == 3
-    assert [reply["stats"][f"gpus_{name}"] for name in ("used", "faulty")] == [None, None]
+    assert {reply["stats"][f"gpus_{name}"] for name in ("used", "faulty", "unmeasured")} == {None}
     assert reply["stats"]["gpu_utilization"] is None
     assert reply["stats"]["tasks_running"] == 8
     assert "cannot be reached" in reply["notices"][0]["message"]
