@@ -2,10 +2,10 @@
 
 import hashlib
 import math
-import threading
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -17,12 +17,11 @@ import urllib3
 from agent.connections import retry_after_seconds
 from monitoring import conf
 from monitoring.prometheus.connection import Connection, CredentialsError, connect
+from monitoring.prometheus.link import Link
 from monitoring.prometheus.samples import Labels, RawSeries, Samples
 from tasks.models import Cluster
 
 CONNECT_SECONDS = 3
-# After a time-out, callers fail at once for this long instead of queueing up behind it.
-REST_SECONDS = 3
 MAX_POINTS = 11_000
 MAX_REPLY_BYTES = 512 * 2**20
 BACKGROUND_PATIENCE = 4
@@ -54,30 +53,7 @@ class _Result(msgspec.Struct):
     result: list[RawSeries] | None = None
 
 
-@dataclass
-class _Link:
-    """What a process keeps for one Prometheus, across requests."""
-
-    connection: Connection
-    slots: threading.Semaphore
-    resting_until: float = 0
-    resting_cause: str = ""
-    lock: threading.Lock = field(default_factory=threading.Lock)
-
-    def rest(self, seconds: float, cause: str) -> PrometheusError:
-        self.resting_until, self.resting_cause = time.monotonic() + seconds, cause
-        return PrometheusError(cause)
-
-    def admit(self, patience_seconds: float) -> None:
-        """Refuse while resting; then let one caller at a time find out whether it is back."""
-        with self.lock:
-            if time.monotonic() < self.resting_until:
-                raise PrometheusError(self.resting_cause)
-            if self.resting_cause:
-                self.resting_until = time.monotonic() + min(patience_seconds, REST_SECONDS)
-
-
-_links: dict[int, tuple[str, _Link]] = {}
+_links: dict[int, tuple[str, Link]] = {}
 
 
 def cluster_key(cluster: Cluster) -> str:
@@ -99,6 +75,7 @@ class Prometheus:
     def __init__(self, cluster: Cluster, *, background: bool = False) -> None:
         self.cluster = cluster
         self.key = cluster_key(cluster)
+        self.background = background
         self.warnings: list[str] = []
         self.timeout_seconds = conf.PROMETHEUS_TIMEOUT_SECONDS.value * (
             BACKGROUND_PATIENCE if background else 1
@@ -109,14 +86,14 @@ class Prometheus:
         return self._link.connection
 
     @property
-    def _link(self) -> _Link:
+    def _link(self) -> Link:
         known = _links.get(self.cluster.pk)
         if known is None or known[0] != self.key:
-            slots = threading.Semaphore(conf.PROMETHEUS_CONCURRENCY.value)
             try:
-                known = _links[self.cluster.pk] = (self.key, _Link(connect(self.cluster), slots))
+                link = Link(connect(self.cluster), conf.PROMETHEUS_CONCURRENCY.value)
             except CredentialsError as error:
                 raise PrometheusError(str(error)) from None
+            known = _links[self.cluster.pk] = (self.key, link)
         return known[1]
 
     def instant(self, query: str, at: float | None = None, only_metric: str = "") -> Samples:
@@ -205,23 +182,30 @@ class Prometheus:
             raise PrometheusError(f"Cluster {self.cluster.name} has no Prometheus URL yet.")
         link = self._link
         with link.slots:
-            link.admit(self.timeout_seconds)
+            if refusal := link.refusal(lambda: self._probe(link)):
+                raise PrometheusError(refusal)
             deadline = time.monotonic() + self.timeout_seconds
             pause = 0.25
             while True:
                 response, body = self._send(link, method, path, fields, deadline)
-                link.resting_until, link.resting_cause = 0, ""
                 asked = retry_after_seconds(response.headers.get("Retry-After", ""))
                 if response.status_code != 429 and not (response.status_code == 503 and asked):
                     return self._open(response, body)
                 pause = max(asked, 2 * pause)
                 if time.monotonic() + pause >= deadline:
                     cause = f"{self._name} is limiting requests ({response.status_code})."
-                    raise link.rest(pause, f"{cause} It asks for {pause:.0f} s of rest.")
+                    cause += f" It asks for {pause:.0f} s of rest."
+                    link.rest(pause, cause)
+                    raise PrometheusError(cause)
                 time.sleep(pause)
 
+    def _probe(self, link: Link) -> None:
+        deadline = time.monotonic() + conf.PROMETHEUS_TIMEOUT_SECONDS.value
+        with suppress(PrometheusError):
+            self._send(link, "POST", "query", {"query": "vector(1)"}, deadline)
+
     def _send(
-        self, link: _Link, method: str, path: str, fields: Mapping[str, Any], deadline: float
+        self, link: Link, method: str, path: str, fields: Mapping[str, Any], deadline: float
     ) -> tuple[requests.Response, bytes]:
         url = f"{link.connection.base_url}/api/v1/{path}"
         left = max(deadline - time.monotonic(), 0.1)
@@ -237,14 +221,18 @@ class Prometheus:
                 allow_redirects=False,
                 stream=True,
             ) as response:
-                return response, self._read(response, deadline)
+                body = self._read(response, deadline)
         except CredentialsError as error:
             raise PrometheusError(str(error)) from None
         except (requests.Timeout, urllib3.exceptions.TimeoutError, TimeoutError):
             cause = f"{self._name} did not answer within {self.timeout_seconds:g} s."
-            raise link.rest(REST_SECONDS, cause) from None
+            link.timed_out(cause)
+            raise PrometheusError(cause) from None
         except (requests.RequestException, urllib3.exceptions.HTTPError, OSError) as error:
+            link.responded()
             raise PrometheusError(f"{self._name} cannot be reached: {_cause(error)}.") from None
+        link.responded()
+        return response, body
 
     def _read(self, response: requests.Response, deadline: float) -> bytes:
         """Read the body by the deadline, however slowly it drips or wherever it stalls."""

@@ -4,6 +4,7 @@ import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -186,7 +187,7 @@ def test_a_cluster_that_hangs_takes_nothing_from_another(add, monkeypatch):
 
 def test_after_a_time_out_a_cluster_fails_at_once(add, monkeypatch):
     monkeypatch.setenv("TRAINVITALS_PROMETHEUS_TIMEOUT_SECONDS", "0.5")
-    monkeypatch.setattr("monitoring.prometheus.client.REST_SECONDS", 300)
+    monkeypatch.setattr("monitoring.prometheus.link.REST_SECONDS", 300)
     release = threading.Event()
     with StandIn(lambda request: release.wait() and answer()) as hung:
         client = add(hung.url)
@@ -196,6 +197,30 @@ def test_after_a_time_out_a_cluster_fails_at_once(add, monkeypatch):
         release.set()
 
     assert len(hung.seen) <= 1
+
+
+def test_only_a_probe_waits_for_a_cluster_that_hangs_and_it_notices_the_recovery(add, monkeypatch):
+    monkeypatch.setenv("TRAINVITALS_PROMETHEUS_TIMEOUT_SECONDS", "0.5")
+    monkeypatch.setattr("monitoring.prometheus.link.REST_SECONDS", 0)
+    release = threading.Event()
+
+    def is_answered():
+        with suppress(PrometheusError):
+            return len(client.instant("up")) == 0
+
+    with StandIn(lambda request: release.wait() and answer()) as hung:
+        client = add(hung.url)
+        assert not is_answered()
+        monkeypatch.setenv("TRAINVITALS_PROMETHEUS_TIMEOUT_SECONDS", "300")
+        try:
+            assert not any(is_answered() for _ in range(20))
+            wait_until(lambda: len(hung.seen) == 2)
+        finally:
+            release.set()
+        wait_until(is_answered)
+
+    asked = [parse_qs(request.body.decode())["query"] for request in hung.seen]
+    assert asked == [["up"], ["vector(1)"], ["up"]]
 
 
 def test_secrets_are_never_shown_and_never_follow_a_new_address(admin, add):
