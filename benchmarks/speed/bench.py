@@ -24,10 +24,12 @@ from django.core.management import call_command
 import simulator
 from console.celery import app
 from console.local.children import answers
+from monitoring import cache
 from monitoring.background import sweep_share
 from monitoring.catalogue import panels_of
 from monitoring.catalogue.types import Exporter
 from monitoring.models import EventScan
+from monitoring.prometheus import survey
 from monitoring.prometheus.promql import selector
 from monitoring.series.resample import Reading
 from monitoring.sweep.tiles import share_count
@@ -141,7 +143,13 @@ class Site:
         return load(self.server.port, paths, DIRECT_AT_ONCE, {"Accept-Encoding": "identity"})
 
     def sweep(self, now: float | None = None) -> None:
+        """Sweeps follow each other faster here, so the survey is made to lapse as in a minute."""
         shares, now = share_count(self.cluster), now or time.time()
+        with redis.Redis.from_url(settings.REDIS_URL) as client:
+            for key in client.scan_iter(f"{cache.PREFIX}survey:*", 10_000):
+                client.delete(key)
+        for known in survey._remembered.values():
+            known.findings.good_until = 0
         for share in range(shares):
             sweep_share(self.cluster.pk, share, shares, now)
 

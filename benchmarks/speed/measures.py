@@ -1,5 +1,6 @@
 """The rows of the table. Times are medians of interleaved repeats."""
 
+import math
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,9 @@ from monitoring.archive.tiles import DELAY_SECONDS
 from monitoring.diagnosis.history import judge_life
 from monitoring.diagnosis.rounds import MANY_NEW_TASKS, judged_tasks
 from monitoring.events import task_events
+from monitoring.events.search import search_together
 from monitoring.models import Archive
+from monitoring.series.placements import Placements
 from simulator import Cluster, Exporter, Fault, Kind
 from simulator import Task as Run
 from tasks.models import Task
@@ -129,8 +132,9 @@ def sweeping(bench: Bench, site: Site, what: str, target: str) -> Rows:
 
     site.sweep(first - 60)
     site.sweep(first)
-    for task in site.tasks.values():
-        task_events(task)
+    placements = Placements.of_each(list(site.tasks.values()))
+    lives = {task: placements[task.pk] for task in site.tasks.values()}
+    search_together(site.cluster, lives, time.time(), math.inf)
     if len(site.tasks) <= MANY_NEW_TASKS:
         for task in judged_tasks().filter(cluster=site.cluster):
             judge_life(task, first)

@@ -1,24 +1,20 @@
 """Making base tiles, and the usage that goes with them, for many tasks from one fetch."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from monitoring.archive.levels import Slot
 from monitoring.archive.tiles import Draft, TaskTiles
 from monitoring.catalogue import gpu, rdma, related_signals, system
 from monitoring.catalogue.types import Signal
-from monitoring.prometheus.client import PrometheusError
+from monitoring.prometheus.client import Prometheus, PrometheusError
 from monitoring.series.attribute import Attribution
 from monitoring.series.cluster_reader import ClusterReader
 from monitoring.series.frame import Frame, Window
 from monitoring.series.placements import union_scope
 from monitoring.usage import measure
 from monitoring.usage.store import save_usage, usage_of
-from tasks.models import Task
-
-# Other apps add functions that give more frames to keep, by name, for a task and a window.
-EXTRA_FRAMES: list[Callable[[Task, Window], Mapping[str, Frame]]] = []
 
 # An agent's spool, or a lagging remote write, may deliver this late.
 RECHECK_SECONDS = 3600
@@ -39,6 +35,14 @@ class Job:
         span = Window.after(self.hours[0].window.opens, self.hours[-1].window.last)
         return span.clip(*self.tiles.placements.life)
 
+    def keep(self, name: str, frame: Frame) -> None:
+        for slot in self.hours:
+            self.drafts[slot].add(name, _part(frame, slot))
+
+
+# Other apps add functions that give the jobs more frames to keep.
+CONTRIBUTORS: list[Callable[[Prometheus, Sequence[Job], Window], None]] = []
+
 
 def write_hours(reader: ClusterReader, jobs: Sequence[Job]) -> None:
     """Raises PrometheusError, and then writes nothing."""
@@ -54,11 +58,8 @@ def write_hours(reader: ClusterReader, jobs: Sequence[Job]) -> None:
         frame = reader.owners(signal, window, scope)
         for job, own in zip(jobs, windows, strict=True) if frame.rows else ():
             _add(job, signal, Attribution(frame, signal.per, job.tiles.placements, own))
-    for job in jobs:
-        for extra in EXTRA_FRAMES:
-            for name, frame in extra(job.tiles.task, job.window).items():
-                for slot in job.hours:
-                    job.drafts[slot].add(name, _part(frame, slot))
+    for contribute in CONTRIBUTORS:
+        contribute(reader.prometheus, jobs, window)
     if reader.prometheus.warnings:
         raise PrometheusError(f"Prometheus gave a partial answer: {reader.prometheus.warnings[0]}")
     usage = []

@@ -11,16 +11,17 @@ from monitoring import conf
 from monitoring.archive.hours import Job, write_hours
 from monitoring.archive.levels import Slot, dialect_key, hours_of
 from monitoring.archive.tiles import TaskTiles
-from monitoring.events import events_of
+from monitoring.events.search import search_together
 from monitoring.models import Archive, Event, TaskSummary, Tile, Usage
 from monitoring.prometheus.fetch import USUAL_DEVICES_PER_NODE
 from monitoring.series.cluster_reader import ClusterReader
 from monitoring.series.placements import Placements
-from monitoring.series.reader import TaskReader
 from monitoring.usage.store import summarise
 from tasks.models import Cluster, Task
 
-TASKS_PER_ROUND = 400
+# Running tasks all fall due for the same hour, and one fetch should serve them.
+RUNNING_PER_ROUND = 2500
+ENDED_PER_ROUND = 400
 # One fetch covers about this many GPU-hours, and this many hours at most.
 GPU_HOURS_PER_FETCH = 4096
 MOST_HOURS_PER_FETCH = 40
@@ -51,12 +52,14 @@ def archive_due(cluster: Cluster, budget_seconds: float, now: float | None = Non
     written = [tiles for tiles, hours in left.items() if not hours]
     _drop_stray_usage(written, reader.now)
     summarise({tiles.task.pk: tiles.placements for tiles in written}, reader.now)
-    for number, tiles in enumerate(written):
-        # Closing gets time of its own, or a long backlog of hours would keep it waiting.
-        if number and time.monotonic() > deadline + budget_seconds / 2:
+    # What follows gets time of its own, or a long backlog of hours would keep it waiting.
+    searched = _with_events(cluster, written, reader.now, time.monotonic() + budget_seconds / 2)
+    deadline = max(deadline, time.monotonic() + budget_seconds / 2)
+    for number, tiles in enumerate(searched):
+        if number and time.monotonic() > deadline:
             return True
         _close(tiles)
-    return len(written) < len(tasks) or len(tasks) == TASKS_PER_ROUND
+    return len(searched) < len(tasks) or len(tasks) >= ENDED_PER_ROUND
 
 
 def _due_tasks(cluster: Cluster, now: float) -> list[Task]:
@@ -64,10 +67,9 @@ def _due_tasks(cluster: Cluster, now: float) -> list[Task]:
         archive__dialect_key=dialect_key(cluster)
     )
     due = Q(archive=None) | (Q(archive__expired=False) & (changed | Q(archive__due_at__lte=now)))
-    newest_first = F("ended_at").desc(nulls_first=True)
-    return list(
-        cluster.tasks.filter(due).exclude(started_at=None).order_by(newest_first)[:TASKS_PER_ROUND]
-    )
+    tasks = cluster.tasks.filter(due).exclude(started_at=None)
+    ended = tasks.exclude(ended_at=None).order_by("-ended_at")
+    return [*tasks.filter(ended_at=None)[:RUNNING_PER_ROUND], *ended[:ENDED_PER_ROUND]]
 
 
 def _fetches(left: dict[TaskTiles, set[Slot]]) -> Iterator[list[Job]]:
@@ -111,17 +113,24 @@ def _drop_stray_usage(everyones: list[TaskTiles], now: float) -> None:
     ).delete()
 
 
+def _with_events(
+    cluster: Cluster, everyones: list[TaskTiles], now: float, deadline: float
+) -> list[TaskTiles]:
+    """Find events while Prometheus still has them, and return those for whom that is done."""
+    measured = {
+        tiles.task: tiles.placements
+        for tiles in everyones
+        if not tiles.has_ended or any(tile.first_sample for tile in tiles.stored.values())
+    }
+    unfinished = search_together(cluster, measured, now, deadline)
+    return [tiles for tiles in everyones if tiles.task not in unfinished]
+
+
 def _close(tiles: TaskTiles) -> None:
     task = tiles.task
     tiles.finish()
     if not Task.objects.filter(pk=task.pk).exists():
         return
-    if not tiles.has_ended or any(tile.first_sample for tile in tiles.stored.values()):
-        # Events are kept in the database, and must be found while Prometheus still has them.
-        events_of(
-            TaskReader(task, background=True, now=tiles.now, placements=tiles.placements),
-            listed=False,
-        )
     state = {
         "placement_revision": task.placement_revision,
         "dialect_key": dialect_key(task.cluster),

@@ -5,7 +5,7 @@ class CustomConfig(AppConfig):
     name = "monitoring.custom"
 
     def ready(self) -> None:
-        from monitoring.archive.hours import EXTRA_FRAMES
-        from monitoring.custom.archiving import custom_frames
+        from monitoring.archive.hours import CONTRIBUTORS
+        from monitoring.custom.archiving import keep_custom_metrics
 
-        EXTRA_FRAMES.append(custom_frames)
+        CONTRIBUTORS.append(keep_custom_metrics)

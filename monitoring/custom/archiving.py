@@ -1,8 +1,12 @@
 """Hands a task's own metrics to the archive."""
 
+from collections.abc import Sequence
+
+from monitoring.archive.hours import Job
 from monitoring.custom.archived import frames_of
 from monitoring.custom.drawing import MOST_SERIES
 from monitoring.custom.reader import CustomReader
+from monitoring.custom.reporters import reporters_between
 from monitoring.prometheus.client import Prometheus, PrometheusError
 from monitoring.series.frame import Frame, Window
 from tasks.models import Task
@@ -12,8 +16,16 @@ MOST_METRICS = 200
 MOST_CELLS = 1_500_000
 
 
-def custom_frames(task: Task, window: Window) -> dict[str, Frame]:
+def keep_custom_metrics(prometheus: Prometheus, jobs: Sequence[Job], window: Window) -> None:
     """Raises PrometheusError. The client library's own metrics are not kept."""
+    reporters = reporters_between(prometheus, window.opens, window.last)
+    for job in jobs:
+        if reporters.may_include(job.tiles.task, job.tiles.placements):
+            for name, frame in _custom_frames(job.tiles.task, job.window).items():
+                job.keep(name, frame)
+
+
+def _custom_frames(task: Task, window: Window) -> dict[str, Frame]:
     reader = CustomReader(task, Prometheus(task.cluster, background=True))
     frames: dict[str, Frame] = {}
     own = [metric for metric in reader.live_metrics.values() if not metric.is_runtime]

@@ -43,7 +43,7 @@ def _names(queries: CustomQueries, origin: Origin, start: float, end: float) -> 
     asked = [origin.matchers()] if origin.is_ours else map(origin.matchers_of, batches)
     found: set[str] = set()
     for matchers in asked:
-        listed = queries.names(matchers, start, end) - found
+        listed = queries.label_values("__name__", matchers, start, end) - found
         names = sorted(name for name in listed if is_users(name, scraped_by_us=origin.is_ours))
         if queries.lists_every_name:
             checked = names[:MOST_CHECKED_NAMES]

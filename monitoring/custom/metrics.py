@@ -69,6 +69,13 @@ def is_users(name: str, *, scraped_by_us: bool) -> bool:
     return scraped_by_us or not _ABOUT_PODS.fullmatch(name)
 
 
+def not_training_names(*, scraped_by_us: bool) -> str:
+    """A regular expression for names that are not a user's, or are a client library's own."""
+    patterns = [_RESERVED, _RUNTIME] if scraped_by_us else [_RESERVED, _RUNTIME, _ABOUT_PODS]
+    # Groups keep each pattern's flags to itself.
+    return "|".join(f"({pattern.pattern})" for pattern in patterns)
+
+
 def reading_order(metric: Metric) -> tuple[bool, bool, str]:
     return metric.is_runtime, "loss" not in metric.name.lower(), metric.name
 

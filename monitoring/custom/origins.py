@@ -22,7 +22,9 @@ ADDED_LABELS = ("task", "pod", "endpoint")
 _TARGET_LABELS = ("job", "instance")
 _OUR_TARGET_LABELS = (*_TARGET_LABELS, TASK_LABEL, POD_LABEL, ENDPOINT_LABEL)
 # Whatever our job scraped is one task's alone, even if it bears another task's pod name.
-_NOT_OURS = Matcher(TASK_LABEL, "=", "")
+NOT_OURS = Matcher(TASK_LABEL, "=", "")
+# The labels in which a site's own scrape jobs give a pod's namespace and name.
+SITE_LABELS = (("namespace", "pod"), ("kubernetes_namespace", "kubernetes_pod_name"))
 
 
 @dataclass(frozen=True)
@@ -106,11 +108,8 @@ def origins_of(task: Task, pods: Sequence[Pod]) -> list[Origin]:
     by_name = {pod.name: pod.name for pod in pods}
     origins = [Origin(OURS, our_scope(task), POD_LABEL, by_name)]
     if task.namespace:
-        for namespace, pod in (
-            ("namespace", "pod"),
-            ("kubernetes_namespace", "kubernetes_pod_name"),
-        ):
-            scope = (Matcher(namespace, "=", task.namespace), _NOT_OURS)
+        for namespace, pod in SITE_LABELS:
+            scope = (Matcher(namespace, "=", task.namespace), NOT_OURS)
             origins.append(Origin(pod, scope, pod, by_name))
     # An address passes from task to task, so a member's word on when it was theirs is not enough.
     by_address = {
@@ -119,5 +118,5 @@ def origins_of(task: Task, pods: Sequence[Pod]) -> list[Origin]:
         if pod.trusted and (host := host_of(task, pod))
         for endpoint in endpoints_of(task)
     }
-    origins.append(Origin("address", (_NOT_OURS,), "instance", by_address))
+    origins.append(Origin("address", (NOT_OURS,), "instance", by_address))
     return [origin for origin in origins if origin.pods]

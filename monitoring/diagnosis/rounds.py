@@ -6,11 +6,13 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 from django.db import transaction
 from django.db.models import Q, QuerySet, Sum
 
 from monitoring.catalogue.gpu import UTILIZATION
+from monitoring.custom.reporters import LatelyReporting
 from monitoring.diagnosis.case import Case
 from monitoring.diagnosis.judge import Judgement, judge
 from monitoring.diagnosis.ledger import moment
@@ -117,6 +119,12 @@ def _judged_until(task: Task) -> float:
     return until.timestamp() if until else 0
 
 
+def _may_have_own_metrics(view: View, memory: Any, reporting: LatelyReporting) -> bool:
+    task, placements = view.reader.task, view.reader.placements
+    had_some = bool(memory.get("training", {}).get("metrics"))
+    return bool(placements) and (had_some or reporting.may_include(task, placements))
+
+
 def _own_metrics_can_wait(task: Task, now: float) -> bool:
     if not (verdict := getattr(task, "verdict", None)) or verdict.state != State.HEALTHY:
         return False
@@ -133,6 +141,7 @@ def _judge_each(
     step = step_for(first, now - CONTEXT_SECONDS, now)
     shared = SharedTables(first.cluster, union_scope(each.placements for each in readers.values()))
     incidents = swept_incidents(cluster, readers, now)
+    reporting = LatelyReporting(first.cluster.prometheus, now)
     for task in tasks:
         own = limits.of(task.team_id)
         window = Window.covering(now - lookback_seconds(own, step), now // step * step, step)
@@ -140,6 +149,9 @@ def _judge_each(
         try:
             view = View(readers[task.pk], window, shared)
             run = observe(view, incidents[task.pk], models, memory)
+            if not _may_have_own_metrics(view, memory, reporting):
+                yield task.pk, judge(run, own)
+                continue
             if crowded and _own_metrics_can_wait(task, now):
                 brief = judge(run, own)
                 if not brief.episodes and brief.look_again_at is None:

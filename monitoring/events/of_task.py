@@ -1,38 +1,22 @@
-"""A task's events: making sure its life was searched, then picking those that concern it."""
+"""A task's events: picking, from a cluster's, those that concern it."""
 
 import math
-import time
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-import orjson
 from django.db.models import Q
 
-from monitoring import cache
-from monitoring.archive.levels import fingerprint
-from monitoring.catalogue.types import Exporter
 from monitoring.events.kinds import xid_cause
-from monitoring.events.scan import collected_for, scan, seconds_per_scan
-from monitoring.models import Event, EventScan, Sweep
-from monitoring.prometheus.client import PrometheusError
-from monitoring.series.cluster_reader import ClusterReader
-from monitoring.series.frame import BASE_STEP, Row, Window
-from monitoring.series.placements import LARGE_TASK_GPUS, Placement, Placements
+from monitoring.events.search import GRACE_INTERVALS, LONGEST_GRACE_SECONDS, search_task
+from monitoring.models import Event
+from monitoring.series.frame import BASE_STEP, Row
+from monitoring.series.placements import Placement, Placements
 from monitoring.series.reader import TaskReader
 from tasks.models import Cluster, Task
 
-# The fault that kills a task is scraped after its end.
-GRACE_INTERVALS = 2
-LONGEST_GRACE_SECONDS = 2 * 3600
-SETTLE_SECONDS = 120
-# The sweep passes each minute. Older than this, it has stopped.
-SWEEP_STALE_SECONDS = 90
-REQUEST_SECONDS = 15
-CELLS_PER_REQUEST = 750_000
-LARGE_SHARED_SECONDS = 15
 MOST_LISTED_NODES = 500
 
 
@@ -66,111 +50,13 @@ def task_events(task: Task, *, search: bool = True) -> list[TaskEvent]:
     return events_of(TaskReader(task, background=True), search=search).events
 
 
-def events_of(
-    reader: TaskReader, *, whole_nodes: bool = False, search: bool = True, listed: bool = True
-) -> Events:
+def events_of(reader: TaskReader, *, whole_nodes: bool = False, search: bool = True) -> Events:
     """Raises PrometheusError if Prometheus fails and nothing was ever searched."""
     if not reader.placements:
         return Events()
-    found = Events()
-    if search and reader.task.pk:
-        collected, found.incomplete = (
-            _shared_search(reader) if reader.most_pieces else _search(reader)
-        )
-        found.collected = set(collected)
-    if listed:
-        found.events = stored_events(reader.task, reader.placements, whole_nodes=whole_nodes)
-    return found
-
-
-def _search(reader: TaskReader) -> tuple[list[str], str]:
-    """Return the kinds of event that could be seen, and why some may be missing."""
-    record = EventScan.objects.filter(task=reader.task).first() or EventScan(task=reader.task)
-    try:
-        incomplete = (
-            ""
-            if _catch_up(reader, record)
-            else "This task's history is still being searched for events."
-        )
-    except PrometheusError as error:
-        if not record.collected:
-            raise
-        incomplete = f"Newer events may be missing. {error}"
-    return record.collected, incomplete
-
-
-def _shared_search(reader: TaskReader) -> tuple[list[str], str]:
-    """Viewers of one task share one search, and a large task's is not repeated at once."""
-    task = reader.task
-
-    def search() -> tuple[bytes, float]:
-        is_large = reader.whole.size >= LARGE_TASK_GPUS
-        return orjson.dumps(_search(reader)), LARGE_SHARED_SECONDS if is_large else 1
-
-    key = cache.key_of(
-        "events",
-        reader.cluster.prometheus.key,
-        task.pk,
-        task.created_at,
-        task.placement_revision,
-        task.ended_at,
-    )
-    collected, incomplete = orjson.loads(cache.shared(key, search, 4 * REQUEST_SECONDS))
-    return collected, incomplete
-
-
-def _catch_up(reader: TaskReader, record: EventScan) -> bool:
-    """Search what neither the sweep nor an earlier search has covered. Say if that is done."""
-    task, placements, now = reader.task, reader.whole, reader.now
-    start, end = placements.life
-
-    def covered() -> str:
-        until = min(record.until, end)
-        return fingerprint(task.cluster, reader.cluster.fetcher.nodes, placements, start - 1, until)
-
-    if record.until and record.fingerprint != covered():
-        record.until = 0
-    sweep = Sweep.objects.filter(
-        cluster=task.cluster, cluster_key=reader.cluster.prometheus.key
-    ).first()
-    # Tiles may lack what was written to Prometheus late, so the time before a task was known
-    # is read afresh.
-    swept_from = max(sweep.since, task.created_at.timestamp()) if sweep else math.inf
-    position = max(record.until, start - 2 * BASE_STEP)
-    if record.until >= end + LONGEST_GRACE_SECONDS:
-        return True
-    if sweep and record.collected and swept_from <= position < sweep.until:
-        if sweep.until >= min(now - SWEEP_STALE_SECONDS, end + LONGEST_GRACE_SECONDS):
-            return True
-        position = sweep.until - SETTLE_SECONDS
-    cluster = ClusterReader(
-        task.cluster, background=not reader.most_pieces, now=now, use_tiles=False
-    )
-    scope = placements.scope
-    survey = cluster.fetcher.site(Window.covering(min(position, now), min(end, now))).survey
-    grace = GRACE_INTERVALS * max(survey.interval_of(Exporter.DCGM), BASE_STEP) + BASE_STEP
-    goal = min(end + grace, now)
-    if sweep and sweep.until >= now - SWEEP_STALE_SECONDS and position < swept_from:
-        goal = min(goal, swept_from + SETTLE_SECONDS)
-    cells = placements.size * (goal - position) / BASE_STEP
-    if reader.most_pieces and placements.size >= LARGE_TASK_GPUS and cells > CELLS_PER_REQUEST:
-        return False  # The archive's next round searches it, without holding up the charts.
-    deadline = time.monotonic() + (REQUEST_SECONDS if reader.most_pieces else math.inf)
-    chunk = seconds_per_scan(cluster, scope, min(position, goal), goal)
-    while position < goal and time.monotonic() < deadline:
-        until = min(position + chunk, goal)
-        seen = collected_for(scan(cluster, scope, position, until), placements)
-        record.collected = sorted({*record.collected, *seen})
-        position = until
-    # Finding nothing at all may only mean that the data has not arrived yet.
-    if record.collected and not cluster.prometheus.warnings:
-        is_final = end + grace <= min(position, now - SETTLE_SECONDS)
-        settled = end + LONGEST_GRACE_SECONDS if is_final else min(position, now - SETTLE_SECONDS)
-        record.until = max(record.until, settled)
-        record.fingerprint = covered()
-        fields = {name: getattr(record, name) for name in ("until", "fingerprint", "collected")}
-        EventScan.objects.update_or_create(task=task, defaults=fields)
-    return position >= goal
+    collected, incomplete = search_task(reader) if search and reader.task.pk else ([], "")
+    events = stored_events(reader.task, reader.placements, whole_nodes=whole_nodes)
+    return Events(events, set(collected), incomplete)
 
 
 def stored_events(

@@ -1,11 +1,9 @@
 """Searching a span for events, and storing them."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from functools import cache
-
-import numpy as np
 
 from monitoring.catalogue.anomalies import XID
 from monitoring.catalogue.types import Exporter, Signal
@@ -22,11 +20,26 @@ from tasks.models import Cluster
 OUTAGE_LOOKBACK_SECONDS = 24 * 3600
 MOST_NODES_LOOKED_BACK = 16
 
-# For each kind of event: the nodes and workloads on which it could have been seen.
-Collected = dict[str, set[str]]
+
+class Coverage:
+    """Tells which kinds of event a scan could have seen for a task."""
+
+    def __init__(self, read: onsets.Read) -> None:
+        self._read = read
+
+    def kinds(
+        self, placements: Placements, start: float, end: float, known: Collection[str] = ()
+    ) -> list[str]:
+        """Return those already `known`, and those with samples from `start` to `end`."""
+        return sorted(
+            kind
+            for kind, check in CHECKS.items()
+            if kind in known
+            or any(_has_samples(self._read(s), placements, start, end) for s in check.signals)
+        )
 
 
-def scan(reader: ClusterReader, scope: Scope, start: float, end: float) -> Collected:
+def scan(reader: ClusterReader, scope: Scope, start: float, end: float) -> Coverage:
     """Store the onsets from `start` to `end`. What was set before is the baseline, not news."""
     survey = reader.fetcher.site(Window.covering(start, end)).survey
     interval = max(BASE_STEP, *map(survey.interval_of, (Exporter.DCGM, Exporter.NODE)))
@@ -38,21 +51,13 @@ def scan(reader: ClusterReader, scope: Scope, start: float, end: float) -> Colle
         found += onsets.xids(_reading(reader, Scope(frozenset(unsure)), longer))
     new = (onset for onset in found if onset.column_time >= start)
     _store(reader.cluster, new, survey.interval_of(Exporter.DCGM))
-    return {
-        kind: {place for signal in check.signals for place in _places(read(signal), start)}
-        for kind, check in CHECKS.items()
-    }
+    return Coverage(read)
 
 
 def seconds_per_scan(reader: ClusterReader, scope: Scope, start: float, end: float) -> float:
     """Return a span whose twenty frames fit in memory together."""
     site = reader.fetcher.site(Window.covering(start, end))
     return max(reader.fetcher.columns_per_query(XID, BASE_STEP, scope, site) * BASE_STEP / 4, 1800)
-
-
-def collected_for(collected: Collected, placements: Placements) -> set[str]:
-    places = {*placements.by_node, *placements.by_workload, *placements.by_uuid}
-    return {kind for kind, seen in collected.items() if not seen.isdisjoint(places)}
 
 
 def _reading(reader: ClusterReader, scope: Scope, window: Window) -> onsets.Read:
@@ -63,12 +68,22 @@ def _reading(reader: ClusterReader, scope: Scope, window: Window) -> onsets.Read
     return read
 
 
-def _places(frame: Frame, start: float) -> set[str]:
-    has_data = np.asarray(frame.known[:, frame.window.times >= start].any(axis=1)).tolist()
-    rows = [row for row, known in zip(frame.rows, has_data, strict=True) if known]
-    return {row.node or row.uuid or row.workload for row in rows} | {
-        row.workload for row in rows if row.origin and row.workload
+def _has_samples(frame: Frame, placements: Placements, start: float, end: float) -> bool:
+    places = {
+        "node": placements.by_node,
+        "workload": placements.by_workload,
+        "uuid": placements.by_uuid,
     }
+    numbers = [
+        number
+        for field, names in places.items()
+        for name in names
+        for number in frame.index_by(field).get(name, ())
+    ]
+    if not numbers:
+        return False
+    times = frame.window.times
+    return bool(frame.known_in(numbers)[(times >= start) & (times - BASE_STEP < end)].any())
 
 
 def _store(cluster: Cluster, found: Iterable[onsets.Onset], interval_seconds: float) -> None:

@@ -18,7 +18,7 @@ from monitoring.panels.render import Renderer
 from monitoring.panels.request import USUAL_POINTS, MetricsRequest, TimeRange, life_of
 from monitoring.prometheus.client import PrometheusError, cluster_key
 from monitoring.series.frame import BASE_STEP, Window
-from monitoring.series.placements import LARGE_TASK_GPUS
+from monitoring.series.placements import LARGE_TASK_GPUS, version_of
 from monitoring.series.reader import TaskReader
 from tasks.models import Task
 
@@ -121,8 +121,7 @@ def metrics_reply(task: Task, request: MetricsRequest) -> Reply:
 
 def task_key(task: Task) -> tuple[object, ...]:
     """Whatever, about a task, changes its charts."""
-    life = (task.started_at, task.ended_at, task.namespace, task.slurm_job_id)
-    return (cluster_key(task.cluster), task.pk, task.created_at, task.placement_revision, life)
+    return cluster_key(task.cluster), *version_of(task)
 
 
 def _reply_key(task: Task, request: MetricsRequest) -> str:

@@ -38,10 +38,12 @@ class CustomQueries:
         """Azure Monitor's index is limited, so its list of names may ignore the matchers."""
         return bool(self.prometheus.connection.max_series_span_seconds)
 
-    def names(self, matchers: Matchers, start: float, end: float) -> set[str]:
+    def label_values(
+        self, label: str, matchers: Matchers, start: float, end: float
+    ) -> frozenset[str]:
         match = f"{{{','.join(map(str, [*matchers, *self._extra]))}}}"
         asked = {"match[]": match, "start": int(start), "end": math.ceil(end)}
-        return set(self.prometheus.get("label/__name__/values", asked) or ())
+        return frozenset(self.prometheus.get(f"label/{label}/values", asked) or ())
 
     def sizes(
         self, name: str, matchers: Matchers, start: float, end: float, *, merged: str

@@ -27,11 +27,11 @@ def hardware_at(fetcher: Fetcher, scope: Scope, gpus: Collection[Row], moment: f
             matchers = site.narrower.matchers(source, signal.per, scope)
             if not wanted or matchers is None or source.metric not in site.survey.names:
                 continue
-            query, row_of = selector(source.metric, matchers), site.namer.for_signal(signal, source)
             start = moment - 2 * site.interval_of(signal)
             found = set()
-            for labels in fetcher.prometheus.raw(query, start, moment).labels:
-                if (key := ((row := row_of(labels)).node, row.gpu)) in wanted:
+            series = fetcher.prometheus.raw(selector(source.metric, matchers), start, moment).labels
+            for labels, row in zip(series, site.namer.rows_of(signal, source, series), strict=True):
+                if (key := (row.node, row.gpu)) in wanted:
                     found.add(key)
                     folded = {name.lower(): value for name, value in labels.items()}
                     models.add(folded.get("modelname", ""))

@@ -3,7 +3,8 @@
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache
+from itertools import compress, pairwise
 
 import msgspec
 import numpy as np
@@ -38,14 +39,20 @@ def _numbers(texts: list[bytes]) -> NDArray[np.float64]:
     return numbers
 
 
-def _shared_labels(name: bytes, raw: msgspec.Raw) -> Labels:
-    text = bytes(raw).replace(b'"__name__"' + name, b'"__name__":""', 1)
-    labels = _label_sets.get(text)
-    if labels is None:
-        if len(_label_sets) >= _MOST_LABEL_SETS:
-            _label_sets.clear()
-        labels = _label_sets[text] = _LABELS.decode(text)
-    return labels
+def _shared_labels(result: Sequence[RawSeries], metric: str) -> list[Labels]:
+    # JSON never holds a bare zero byte.
+    text = b"\0".join([series.metric for series in result])
+    return _label_list(text.replace(f'"__name__":"{metric}"'.encode(), b'"__name__":""'))
+
+
+@lru_cache(maxsize=8)
+def _label_list(text: bytes) -> list[Labels]:
+    if len(_label_sets) >= _MOST_LABEL_SETS:
+        _label_sets.clear()
+    return [
+        _label_sets.get(each) or _label_sets.setdefault(each, _LABELS.decode(each))
+        for each in text.split(b"\0")
+    ]
 
 
 @dataclass(frozen=True)
@@ -62,26 +69,19 @@ class Samples:
 
     @classmethod
     def parse(cls, result: Sequence[RawSeries], only_metric: str = "") -> "Samples":
-        """With `only_metric`, label sets have a blank name and are shared: do not change them."""
-        decode = (
-            partial(_shared_labels, f':"{only_metric}"'.encode()) if only_metric else _LABELS.decode
-        )
-        labels, counts, blocks = [], [], []
-        texts: list[bytes] = []
-        size = 0
-        for series in result:
-            text = bytes(series.values or series.value)
-            # Native histograms come with no plain values.
-            if count := (text.count(b",") + 1) // 2:
-                labels.append(decode(series.metric))
-                counts.append(count)
-                texts.append(text)
-                if (size := size + count) > _SAMPLES_AT_ONCE:
-                    blocks.append(_numbers(texts))
-                    texts, size = [], 0
-        blocks.append(_numbers(texts))
+        """With `only_metric`, `labels` is shared and has blank names: do not change it."""
+        texts = [bytes(series.values or series.value) for series in result]
+        counts = (np.array([text.count(b",") for text in texts], np.intp) + 1) // 2
+        if not counts.all():  # Native histograms come with no plain values.
+            return cls.parse(list(compress(result, counts)), only_metric)
+        if only_metric and result:
+            labels = _shared_labels(result, only_metric)
+        else:
+            labels = [_LABELS.decode(series.metric) for series in result]
+        edges = np.flatnonzero(np.diff(np.cumsum(counts) // _SAMPLES_AT_ONCE)) + 1
+        blocks = [_numbers(texts[a:b]) for a, b in pairwise([0, *edges, len(texts)])]
         times, values = (np.concatenate([block[side::2] for block in blocks]) for side in (0, 1))
-        return cls(labels, np.array(counts, dtype=np.intp), times, values)
+        return cls(labels, counts, times, values)
 
     @classmethod
     def join(cls, parts: Sequence["Samples"]) -> "Samples":
@@ -105,6 +105,9 @@ class Samples:
 
     def blocks(self, size: int) -> Iterator["Samples"]:
         """Split into runs of whole series, with about this many samples each."""
+        if 0 < len(self.times) <= size:
+            yield self
+            return
         ends, first = np.cumsum(self.counts), 0
         while first < len(self):
             begin = ends[first] - self.counts[first]

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from monitoring.catalogue.types import Exporter, Per, Source
 from monitoring.prometheus.promql import Matcher, escape_regex, one_of
@@ -41,17 +41,18 @@ class Narrower:
         self.survey = survey
         self.directory = directory
         self._targets: dict[Exporter, dict[str, set[str]]] = {}
+        self.instances = lru_cache(maxsize=8)(self._instances)
 
     def matchers(self, source: Source, per: Per, scope: Scope) -> tuple[Matcher, ...] | None:
         """Return None where nothing of this source can be in scope."""
         own = self._pods(source, scope) if per is Per.POD else self._nodes(source.exporter, scope)
         return None if own is None else (*source.match, *own, *self.survey.dialect.extra_matchers)
 
-    def instances(self, exporter: Exporter, scope: Scope) -> set[str]:
+    def _instances(self, exporter: Exporter, scope: Scope) -> frozenset[str]:
         """Return the targets of dcgm-exporter or node_exporter that speak for the scope."""
         targets = self._targets_of(exporter)
         keys = (*(scope.nodes or ()), *scope.workloads, *scope.uuids)
-        return {instance for key in keys for instance in targets.get(key, ())}
+        return frozenset(instance for key in keys for instance in targets.get(key, ()))
 
     def _targets_of(self, exporter: Exporter) -> dict[str, set[str]]:
         """Map each node, workload and GPU to its `instance`s. The key "" has all of them."""

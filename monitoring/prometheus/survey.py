@@ -23,6 +23,8 @@ from monitoring.prometheus.samples import Labels
 GRAIN_SECONDS = 6 * 3600
 LIVE_SECONDS = 10
 LIVE_SECONDS_WHEN_LARGE = 60
+# The sweep renews a large cluster's survey. A request does so only once it is this overdue.
+OVERDUE_SECONDS = 120
 PAST_SECONDS = 120
 LARGE_GPU_SERIES = 512
 DEFAULT_INTERVAL_SECONDS = 30
@@ -41,6 +43,7 @@ class Findings(msgspec.Struct):
     identities: dict[str, list[Labels]]
     # Scraped without `honor_labels`, kube-state-metrics' own labels get a prefix.
     renamed_kube_labels: frozenset[str]
+    grace_seconds: float = 0
 
 
 class Survey:
@@ -49,6 +52,14 @@ class Survey:
         self.dialect = dialect
         self.names = findings.names
         self.workloads = WorkloadReader.detect(dialect, self.series_of(Exporter.DCGM))
+        self.checked_at = time.time()
+
+    def is_good_for(self, prometheus: Prometheus) -> bool:
+        may_be_overdue = self.findings.grace_seconds and not prometheus.background
+        now = time.time()
+        return now < self.findings.good_until or bool(
+            may_be_overdue and now < self.checked_at + LIVE_SECONDS
+        )
 
     def series_of(self, exporter: Exporter) -> list[Labels]:
         return self.findings.probes.get(exporter, [])
@@ -114,19 +125,23 @@ def survey(prometheus: Prometheus, start: float, end: float) -> Survey:
     start = math.floor(min(start, end) / GRAIN_SECONDS) * GRAIN_SECONDS
     end = math.floor(end / GRAIN_SECONDS + 1) * GRAIN_SECONDS
     key = f"survey:{prometheus.key}:{start}:{end}"
-    if (known := _remembered.get(key)) and time.time() < known.findings.good_until:
+    if (known := _remembered.get(key)) and known.is_good_for(prometheus):
         return known
     dialect = Dialect.parse(prometheus.cluster.dialect)
 
     def take() -> tuple[bytes, float]:
         findings = _ask(prometheus, dialect, start, end)
-        return msgspec.msgpack.encode(findings), findings.good_until - time.time()
+        encoded, seconds = msgspec.msgpack.encode(findings), findings.good_until - time.time()
+        if findings.grace_seconds:
+            cache.put(f"{key}:overdue", encoded, seconds + findings.grace_seconds)
+        return encoded, seconds
 
-    encoded = cache.shared(key, take, prometheus.timeout_seconds)
+    overdue = None if prometheus.background else cache.get(f"{key}:overdue")
+    encoded = overdue or cache.shared(key, take, prometheus.timeout_seconds)
     findings = msgspec.msgpack.decode(encoded, type=Findings)
     if known and structs.replace(findings, good_until=known.findings.good_until) == known.findings:
         # Nothing has changed, so all that was worked out from it still holds.
-        known.findings.good_until = findings.good_until
+        known.findings.good_until, known.checked_at = findings.good_until, time.time()
         return known
     found = Survey(findings, dialect)
     with _lock:
@@ -178,7 +193,8 @@ def _ask(prometheus: Prometheus, dialect: Dialect, start: float, end: float) -> 
         seconds = LIVE_SECONDS_WHEN_LARGE if is_large else LIVE_SECONDS
     if len(prometheus.warnings) > warned or not intervals:
         seconds = 1  # A partial answer, or a Prometheus that has only just begun to scrape.
-    return Findings(time.time() + seconds, names, probes, intervals, identities, renamed)
+    grace = OVERDUE_SECONDS if seconds == LIVE_SECONDS_WHEN_LARGE else 0
+    return Findings(time.time() + seconds, names, probes, intervals, identities, renamed, grace)
 
 
 def _probe_metrics(exporter: Exporter, names: frozenset[str]) -> list[str]:

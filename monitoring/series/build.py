@@ -44,10 +44,19 @@ class RowNamer:
         self.directory = directory
         self._known: dict[tuple[Per, str], dict[tuple[str | None, ...], Row]] = {}
         self._shared: dict[tuple[Per, str], dict[int, tuple[Labels, Row]]] = {}
+        self._last: dict[tuple[Per, str], tuple[list[Labels], Rows]] = {}
 
-    def for_signal(self, signal: Signal, source: Source) -> Callable[[Labels], Row]:
+    def rows_of(self, signal: Signal, source: Source, labels: list[Labels]) -> Sequence[Row]:
         if signal.per is Per.POD:
-            return lambda labels: self._pod(source, labels)
+            return [self._pod(source, each) for each in labels]
+        # Successive metrics of one exporter come with the very same list.
+        last = self._last.get((signal.per, signal.split_label))
+        if last is None or last[0] is not labels:
+            last = labels, Rows.of(map(self._naming(signal), labels))
+            self._last[signal.per, signal.split_label] = last
+        return last[1]
+
+    def _naming(self, signal: Signal) -> Callable[[Labels], Row]:
         dialect = self.survey.dialect
         own = _GPU_LABELS if signal.per.is_gpu else ("device", "port")
         chosen = (
@@ -116,8 +125,7 @@ def build(
     frames, parts, ranks = [], [], []
     for answer in answers:
         for source, samples in _by_source(answer):
-            name = namer.for_signal(signal, source)
-            rows = [name(labels) for labels in samples.labels]
+            rows = namer.rows_of(signal, source, samples.labels)
             frame = resample(
                 _in_unit(samples, source),
                 window,

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import time
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import cached_property, lru_cache
@@ -17,6 +18,8 @@ Span = tuple[float, float]  # Both ends count. An open end is infinite.
 
 # From this size a task's charts are drawn ahead of time and kept longer.
 LARGE_TASK_GPUS = 64
+# Revisions do not cover what is known of a node, so placements are not kept for longer.
+_KEPT_SECONDS = 30
 _ID_BATCH = 900  # SQLite limits a query's parameters.
 
 
@@ -66,10 +69,18 @@ class Placements:
 
     def __init__(self, placements: Iterable[Placement]) -> None:
         self.all = tuple(placements)
+        self._fingerprints: dict[Span, str] = {}
 
     @classmethod
     def of(cls, task: Task) -> "Placements":
         return cls.of_each([task])[task.pk]
+
+    @classmethod
+    def for_request(cls, task: Task) -> "Placements":
+        """Each of a view's thirty charts would otherwise load a large task's pods again."""
+        if (task.gpu_count or 0) < LARGE_TASK_GPUS:
+            return cls.of(task)
+        return _kept(task, version_of(task), time.monotonic() // _KEPT_SECONDS)
 
     @classmethod
     def of_each(cls, tasks: Sequence[Task]) -> dict[int, "Placements"]:
@@ -109,12 +120,19 @@ class Placements:
         return Placements(p for p in self.all if pod in ("", p.pod) and node in ("", p.node))
 
     def during(self, start: float, end: float) -> "Placements":
+        if self.all and start <= self._together[1] and end >= self._together[0]:
+            return self
         overlapping = [each for each in self.all if each.start <= end and each.end >= start]
         return self if len(overlapping) == len(self.all) else Placements(overlapping)
 
     @cached_property
     def life(self) -> Span:
         return min(each.start for each in self.all), max(each.end for each in self.all)
+
+    @cached_property
+    def _together(self) -> Span:
+        """The last start and the first end."""
+        return max(each.start for each in self.all), min(each.end for each in self.all)
 
     def _by(self, keys: Callable[[Placement], Iterable[str]]) -> dict[str, list[Placement]]:
         found: dict[str, list[Placement]] = {}
@@ -150,11 +168,25 @@ class Placements:
 
     def fingerprint(self, start: float, end: float) -> str:
         """Identify the placements as far as they touch a span: ending a pod changes no past."""
-        clipped = sorted(
-            repr(each._replace(start=float(max(each.start, start)), end=float(min(each.end, end))))
-            for each in self.during(start, end).all
-        )
-        return hashlib.sha256("".join(clipped).encode()).hexdigest()[:20]
+        if (start, end) not in self._fingerprints:
+            clipped = sorted(
+                repr(p._replace(start=float(max(p.start, start)), end=float(min(p.end, end))))
+                for p in self.during(start, end).all
+            )
+            digest = hashlib.sha256("".join(clipped).encode())
+            self._fingerprints[start, end] = digest.hexdigest()[:20]
+        return self._fingerprints[start, end]
+
+
+def version_of(task: Task) -> tuple[object, ...]:
+    """Whatever, about a task, changes its placements."""
+    life = (task.started_at, task.ended_at, task.namespace, task.slurm_job_id)
+    return task.pk, task.created_at, task.placement_revision, life
+
+
+@lru_cache(maxsize=8)
+def _kept(task: Task, version: tuple[object, ...], period: float) -> Placements:
+    return Placements.of(task)
 
 
 def union_scope(many: Iterable[Placements]) -> Scope:

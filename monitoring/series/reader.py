@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from itertools import compress
+from operator import attrgetter
 
 import numpy as np
 
@@ -39,7 +41,9 @@ class TaskReader:
         placements: Placements | None = None,
     ) -> None:
         self.task = task
-        self.whole = Placements.of(task) if placements is None else placements
+        if placements is None:
+            placements = Placements.of(task) if background else Placements.for_request(task)
+        self.whole = placements
         self.placements = self.whole.narrow(pod=pod, node=node) if pod or node else self.whole
         self.cluster = ClusterReader(task.cluster, background=background, now=now)
         self.now = self.cluster.now
@@ -116,12 +120,13 @@ class TaskReader:
             window.clip(start + EDGE_SECONDS, min(end, self.now) - EDGE_SECONDS - window.step)
         )
         is_whole = np.asarray(inner.known.all(axis=1)).tolist()
+        whole = set(map(attrgetter(by), compress(stored.rows, is_whole)))
         lacking, columns = [], np.zeros(window.count, bool)
         for each in self.placements.during(window.opens, window.last).all:
             keys = each.workloads if by == "workload" else (each.node,)
-            numbers = [number for key in keys for number in index.get(key, ())]
-            if any(is_whole[number] for number in numbers):
+            if not whole.isdisjoint(keys):
                 continue
+            numbers = [number for key in keys for number in index.get(key, ())]
             due = (times >= each.start + EDGE_SECONDS) & (
                 times <= min(each.end, self.now) - EDGE_SECONDS
             )

@@ -68,7 +68,7 @@ def resample(
     A column summarises the samples inside it. A column without one joins its neighbours unless a
     scrape was missed. Samples that are not finite or not plausible leave a gap.
     """
-    names = Rows([Row()] * len(samples) if rows is None else rows)
+    names = Rows.of([Row()] * len(samples) if rows is None else rows)
     if not len(samples) or not window.count:
         return Frame.of(window, names, np.full((len(names), window.count), np.nan))
     times, values = samples.times, samples.values

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from monitoring import cache
 from monitoring.archive.levels import hours_of
 from monitoring.archive.tiles import DELAY_SECONDS
-from monitoring.events.of_task import SETTLE_SECONDS
-from monitoring.events.scan import Collected, collected_for, scan, seconds_per_scan
+from monitoring.events.scan import Coverage, scan, seconds_per_scan
+from monitoring.events.search import SETTLE_SECONDS
 from monitoring.models import EventScan, Sweep
 from monitoring.panels.replies import warm
 from monitoring.series import recent
@@ -16,6 +16,7 @@ from monitoring.series.placements import LARGE_TASK_GPUS
 from monitoring.series.reader import SharedReader, readers_for
 from monitoring.signals import swept
 from monitoring.sweep.tiles import LATE_SECONDS, lately_running, swept_scope
+from monitoring.upserts import upsert
 from monitoring.usage import measure
 from monitoring.usage.store import save_usage, summarise, usage_of
 from tasks.models import Cluster
@@ -37,14 +38,15 @@ def finish_sweep(cluster: Cluster, now: float) -> None:
         for reader in readers:
             if reader.task.ended_at is None and reader.placements.size >= LARGE_TASK_GPUS:
                 warm(reader.task, now)
-    _note_collected(cluster, readers, _sweep_events(cluster, now))
+    if coverage := _sweep_events(cluster, now):
+        _note_collected(cluster, readers, coverage, now)
     _update_usage(readers, now)
     for receiver, outcome in swept.send_robust(Cluster, cluster=cluster, now=now):
         if isinstance(outcome, Exception):
             logger.error("%s failed after the sweep of %s.", receiver.__name__, cluster)
 
 
-def _sweep_events(cluster: Cluster, now: float) -> Collected:
+def _sweep_events(cluster: Cluster, now: float) -> Coverage | None:
     reader, scope = ClusterReader(cluster, background=True, now=now), swept_scope(cluster, now)
     last = Sweep.objects.filter(cluster=cluster, cluster_key=reader.prometheus.key).first()
     if last and now - last.until < LONGEST_CATCH_UP_SECONDS:
@@ -53,37 +55,32 @@ def _sweep_events(cluster: Cluster, now: float) -> Collected:
             position -= LATE_SECONDS + recent.TILE_SECONDS
     else:
         since = position = now - 3600
-    chunk, collected = 3600.0, {}
+    chunk, coverage = 3600.0, None
     if now - position > chunk:
         chunk = seconds_per_scan(reader, scope, position, now)
     while position < now:
-        collected = scan(reader, scope, position, min(position + chunk, now))
+        coverage = scan(reader, scope, position, min(position + chunk, now))
         position += chunk
     if not reader.prometheus.warnings:
         state = {"cluster_key": reader.prometheus.key, "since": since, "until": now}
         Sweep.objects.update_or_create(cluster=cluster, defaults=state)
-    return collected
+    return coverage
 
 
 def _note_collected(
-    cluster: Cluster, readers: Sequence[SharedReader], collected: Collected
+    cluster: Cluster, readers: Sequence[SharedReader], coverage: Coverage, now: float
 ) -> None:
     """Record which checks were possible, so that "none found" can be told from "not collected"."""
-    active = (
-        EventScan.objects.filter(task__in=lately_running(cluster, readers[0].now - 3600))
-        if readers
-        else []
-    )
-    known = {record.task_id: set(record.collected) for record in active}
+    records = EventScan.objects.filter(task__in=lately_running(cluster, now))
+    known = dict(records.values_list("task_id", "collected"))
+    changed = []
     for reader in readers:
-        before = known.get(reader.task.pk, set())
-        if (
-            reader.task.ended_at is None
-            and (seen := collected_for(collected, reader.placements)) - before
-        ):
-            EventScan.objects.update_or_create(
-                task=reader.task, defaults={"collected": sorted(before | seen)}
-            )
+        task, before = reader.task, known.get(reader.task.pk, [])
+        if task.ended_at is None:
+            kinds = coverage.kinds(reader.placements, reader.placements.life[0], now, before)
+            if kinds != before:
+                changed.append(EventScan(task=task, collected=kinds))
+    upsert(EventScan, changed, ["task"], ["collected"])
 
 
 def _update_usage(readers: Sequence[SharedReader], now: float) -> None:

@@ -6,15 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from django.db import models
-
 from monitoring import conf
 from monitoring.archive.levels import Slot, hours_of
 from monitoring.models import GpuHours, TaskSummary, Usage
 from monitoring.series.frame import Frame
 from monitoring.series.placements import Placements
+from monitoring.upserts import upsert
 from monitoring.usage.measure import PART_SECONDS, measure
-from tasks.models import Task
 
 SPARKLINE_POINTS = 40
 _FIGURES = [field.name for field in GpuHours._meta.fields]
@@ -37,20 +35,7 @@ def usage_of(
 
 
 def save_usage(rows: Sequence[Usage]) -> None:
-    _upsert(Usage, rows, ["task", "hour"], [*_FIGURES, "utilization"])
-
-
-def _upsert(model: Any, rows: Sequence[models.Model], unique: list[str], fields: list[str]) -> None:
-    # A task may have been deleted while its figures were being worked out.
-    for first in range(0, len(rows), _BATCH):
-        batch: Sequence[Any] = rows[first : first + _BATCH]
-        alive = set(
-            Task.objects.filter(pk__in={row.task_id for row in batch}).values_list("pk", flat=True)
-        )
-        kept = [row for row in batch if row.task_id in alive]
-        model.objects.bulk_create(
-            kept, update_conflicts=True, unique_fields=unique, update_fields=fields
-        )
+    upsert(Usage, rows, ["task", "hour"], [*_FIGURES, "utilization"])
 
 
 def summarise(placements: Mapping[int, Placements], now: float) -> None:
@@ -68,7 +53,7 @@ def summarise(placements: Mapping[int, Placements], now: float) -> None:
                 summaries.append(
                     _summary(task_id, [rows[hour] for hour in lived], start, min(end, now))
                 )
-    _upsert(TaskSummary, summaries, ["task"], [*_FIGURES, "summed_until", "sparkline"])
+    upsert(TaskSummary, summaries, ["task"], [*_FIGURES, "summed_until", "sparkline"])
 
 
 def _summary(task_id: int, hours: list[dict[str, Any]], start: float, end: float) -> TaskSummary:
