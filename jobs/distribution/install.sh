@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs or upgrades trainvitals-agent as a systemd service. Settings and state are kept.
+# Installs or upgrades trainvitals-agent as a systemd service. Settings, options and state are kept.
 #
 #   curl -fsSL CONSOLE/agent/install.sh | sudo TRAINVITALS_ENROLLMENT_TOKEN=... sh -s -- \
 #       [--commands none|builtin|all] [--node NAME] [--console URL] [--allow-http]
@@ -15,16 +15,23 @@ program=$root/usr/local/bin/trainvitals-agent
 settings=$root/etc/trainvitals
 state=$root/var/lib/trainvitals-agent
 unit=$root/etc/systemd/system/trainvitals-agent.service
-commands=builtin
-node=
-allow_http=
 
 fail() {
     echo "install.sh: $*" >&2
     exit 1
 }
 
+installed() {
+    [ ! -e "$unit" ] || sed -n "s/^ExecStart=.* $1 \([^ ]*\).*/\1/p" "$unit"
+}
+
 read_options() {
+    # An upgrade must not widen what the node runs, or rename it.
+    commands=$(installed --commands)
+    commands=${commands:-builtin}
+    node=$(installed --node)
+    allow_http=
+    if grep -qs '^ExecStart=.* --allow-http' "$unit"; then allow_http=yes; fi
     while [ $# -gt 0 ]; do
         case $1 in
         --allow-http) allow_http=yes ;;

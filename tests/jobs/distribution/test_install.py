@@ -73,6 +73,19 @@ def test_installing_again_keeps_the_settings(tmp_path, install):
     assert environment == "A=b c\nTRAINVITALS_ENROLLMENT_TOKEN=tv_new\n"
 
 
+def test_installing_again_keeps_the_options_that_are_not_given_anew(tmp_path, install):
+    def options():
+        return (tmp_path / UNIT).read_text().partition("ExecStart=")[2].splitlines()[0]
+
+    install("--commands", "none", "--node", "ash", "--allow-http")
+    first = options()
+
+    assert install().returncode == 0
+    assert options() == first
+    install("--commands", "all")
+    assert options() == first.replace("--commands none", "--commands all")
+
+
 def test_a_download_that_does_not_match_installs_nothing(tmp_path, install, console):
     console.respond = lambda request: (200, {}, bundle.build() + b"!")
 
