@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from monitoring.catalogue import gpu
+from monitoring.catalogue import anomalies, gpu
 from monitoring.catalogue.types import Exporter, Source
 from monitoring.prometheus.client import Prometheus
 from monitoring.prometheus.presence import Presence, presence
 from monitoring.prometheus.promql import Matcher, one_of, selector
 from monitoring.prometheus.samples import Labels
 from monitoring.prometheus.survey import survey
+from monitoring.series.formulas import XID_FELL_OFF_THE_BUS
 
 Values = list[tuple[Labels, float]]
 
@@ -80,6 +81,16 @@ class Queries:
             for source in self._utilization_sources
             for labels, value in self.latest(source.metric, seconds=seconds)
             if 0 <= value <= 100
+        ]
+
+    def off_the_bus(self) -> list[Labels]:
+        """The cards whose last fault froze their readings."""
+        seconds, keep = max(60, 3 * self.gpu_interval), f"== {XID_FELL_OFF_THE_BUS}"
+        return [
+            labels
+            for source in anomalies.XID.sources
+            if source.metric in self.survey.names
+            for labels, _ in self.latest(source.metric, seconds=seconds, keep=keep)
         ]
 
     def latest(

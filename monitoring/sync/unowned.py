@@ -33,6 +33,8 @@ def find_unowned(reading: Reading) -> list[dict[str, Any]]:
     if not unlabelled:
         return []
 
+    node_label = workloads.dialect.node_label
+    frozen = {by_key.get(card_key(labels, node_label)) for labels in queries.off_the_bus()}
     placed: defaultdict[str, set[str]] = defaultdict(set)
     unnamed: Counter[str] = Counter()
     running = Pod.objects.filter(task__cluster=cluster, ended_at=None, started_at__isnull=False)
@@ -46,7 +48,7 @@ def find_unowned(reading: Reading) -> list[dict[str, Any]]:
     found: defaultdict[str, list[str]] = defaultdict(list)
     for card, instance in unlabelled:
         node = reading.machines.node_of(card)
-        if not placed[node].isdisjoint(_spellings(card, instance)):
+        if card in frozen or not placed[node].isdisjoint(_spellings(card, instance)):
             continue
         in_pod = "pod" in card.labels or names_pods or has_kubernetes
         kubernetes = in_pod and node not in slurm_nodes

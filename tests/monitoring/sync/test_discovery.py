@@ -280,6 +280,16 @@ def test_busy_gpus_without_an_owner_are_counted_and_explained(site):
     assert "--hpc-job-mapping-dir" in group.fix
 
 
+def test_a_gpu_that_froze_at_full_utilization_is_not_called_busy(site):
+    for gpu, code in enumerate([79, 31]):
+        site.gpu("ash", gpu, 0, 600, 100)
+        site.gpu("ash", gpu, 0, 600, code, "DCGM_FI_DEV_XID_ERRORS", err_code=str(code))
+
+    site.tick(610)
+
+    assert [group.count for group in unowned_gpus(site.source)] == [1]
+
+
 def test_edits_and_deletions_survive_a_sync(site):
     site.held("otter-worker-0", "ash", 0, 0, 900)
     site.held("heron-worker-0", "ash", 1, 0, 900)
