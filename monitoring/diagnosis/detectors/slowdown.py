@@ -58,7 +58,7 @@ def detect(run: Run, limits: Thresholds) -> Outcome:
                 "same storage and network.",
                 evidence=(Evidence(text, measured.metric, custom=True), *_changes(run, span)),
                 gpus_lost=share * float(run.gpus.held[:, run.clock.column(span.seen)].sum()),
-                as_effect=say("The task [is|was] {share:.0%} slower than before.", share=share),
+                as_effect=say("The task's step rate [is|was] down by {share:.0%}.", share=share),
             )
         )
     return Outcome(episodes, remember=remember)

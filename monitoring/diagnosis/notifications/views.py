@@ -37,6 +37,7 @@ class SubscriptionForm(forms.ModelForm):
 
 class DestinationForm(forms.ModelForm):
     team = forms.ModelChoiceField(Team.objects, required=False, empty_label="Every team")
+    channel = forms.ChoiceField(choices=Destination.Channel.choices)
     least_severity = forms.ChoiceField(
         label="Findings", choices=LEAST_SEVERITIES, initial=Severity.WARNING
     )

@@ -43,7 +43,8 @@ def look_of(task: Task) -> Look | None:
     if state == State.ABNORMAL:
         return Look(verdict.get_kind_display(), tone(verdict.severity), summary, url, True)
     shade = {State.HEALTHY: "good", State.HAD_PROBLEMS: "warn"}.get(state, "quiet")
-    # "Healthy" would read oddly beside "Failed".
+    if state == State.HEALTHY and task.status == Status.FAILED:
+        return Look("No cause found", "quiet", summary, url)
     label = "No problems" if state == State.HEALTHY and not task.is_active else state.label
     return Look(label, shade, summary, url)
 

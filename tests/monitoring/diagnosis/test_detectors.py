@@ -104,7 +104,7 @@ class TestOverheating:
 
         assert (named(found), set(found.effects)) == (["n1/1"], {"straggler", "slowdown"})
         assert found.summary.past == (
-            "GPU 1 of n1 was overheating (84 °C). The task was 50% slower than before."
+            "GPU 1 of n1 was overheating (84 °C). The task's step rate was down by 50%."
         )
 
     def test_a_warm_gpu_at_its_power_cap_is_not(self):

@@ -5,6 +5,7 @@ import pytest
 from monitoring.catalogue import PANELS
 from monitoring.diagnosis.models import Destination
 from monitoring.diagnosis.team_limits import TeamLimits
+from monitoring.diagnosis.templatetags.diagnosis import look_of
 from tests.monitoring.diagnosis.runs import WAITING, Story, at
 from tests.rigs.browser import screenshots, sign_in
 from tests.rigs.people import api_of, person, signed_in
@@ -17,6 +18,12 @@ def hot(task, look):
     story = Story(minutes=130).set(15, 30, **WAITING).set(60, gpus=5, **HOT)
     look(story.metric("step_time", story.line(1, (60, 1.6))), 20, 25, 40, 55, 80, 90)
     return task.findings.get(kind="overheating")
+
+
+def test_a_failed_task_without_findings_is_not_shown_as_good(task, look):
+    task.verdict, task.status = look(Story(minutes=40), 30), "failed"
+
+    assert (look_of(task).label, look_of(task).tone) == ("No cause found", "quiet")
 
 
 def test_a_finding_says_where_and_links_to_its_zoomed_charts(task, hot):
