@@ -1,6 +1,7 @@
 """Figures as people read them. What is unknown is a dash, never a zero."""
 
 import math
+import re
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import TypeGuard
@@ -65,6 +66,12 @@ def duration(span: timedelta | float | None) -> str:
     if minutes:
         return f"{minutes} min {seconds} s" if seconds and minutes < 10 else f"{minutes} min"
     return f"{seconds} s"
+
+
+def natural(text: str) -> list[tuple[int, str]]:
+    """A key that sorts worker-2 before worker-10."""
+    parts = re.split(r"([0-9]+)", text.casefold())
+    return [(len(part) * (position % 2), part) for position, part in enumerate(parts)]
 
 
 def counted(count: int, noun: str) -> str:

@@ -11,9 +11,10 @@ from console.pages.forms import Column, RowsField, SerializerForm
 from console.pages.search import ordered_pods
 from tasks import reporting
 from tasks.access import is_admin, visible_teams
-from tasks.api.runs import MAX_ENDPOINTS, RunSerializer
+from tasks.api.runs import RunSerializer
 from tasks.models import Cluster, Pod, Source, Status, Task
 from tasks.pages import task_or_404
+from tasks.sources.endpoints import MAX_ENDPOINTS
 from tasks.times import rfc3339
 
 MAX_POD_ROWS = 100

@@ -1,6 +1,5 @@
 """A whole table: narrowed, searched and sorted as the parameters say."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ from rest_framework.exceptions import ValidationError
 
 from monitoring.dashboards.boards.base import Dashboard
 from monitoring.dashboards.figures import Record, Table, public
+from tasks.formats import natural
 
 
 def table_named(dashboard: Dashboard, name: str) -> Table:
@@ -29,7 +29,7 @@ def listed(table: Table, parameters: Mapping[str, str]) -> list[Record]:
     if (key := order.removeprefix("-")) in {column.key for column in table.columns}:
         # What is unknown goes last, whichever way the rest is sorted.
         known = [row for row in rows if row[key] is not None]
-        known.sort(key=lambda row: _natural(row[key]), reverse=order != key)
+        known.sort(key=lambda row: _sort_key(row[key]), reverse=order != key)
         rows = known + [row for row in rows if row[key] is None]
     return rows
 
@@ -38,11 +38,8 @@ def _text(row: Record) -> str:
     return " ".join(value for value in public(row).values() if isinstance(value, str)).casefold()
 
 
-def _natural(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    parts = re.split(r"([0-9]+)", value.casefold())
-    return [(len(part) * (position % 2), part) for position, part in enumerate(parts)]
+def _sort_key(value: Any) -> Any:
+    return natural(value) if isinstance(value, str) else value
 
 
 def csv_rows(table: Table, rows: list[Record]) -> Iterator[list[object]]:

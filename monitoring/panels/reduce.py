@@ -1,6 +1,5 @@
 """From a row for each device to the few lines that a chart can show. Pure functions of frames."""
 
-import re
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from monitoring.catalogue.types import Unit
 from monitoring.series import merge
 from monitoring.series.frame import Flag, Frame, Matrix, Row
+from tasks.formats import natural
 
 Series = dict[str, Any]
 
@@ -40,9 +40,7 @@ def numbers(values: Any, unit: Unit | str) -> NDArray[np.float64]:
 
 
 def natural_order(row: Row) -> list[tuple[int, str]]:
-    """Sort GPU 10 after GPU 9."""
-    text = f"{row.node} {row.pod} {row.gpu_name} {row.device} {row.port}"
-    return [(len(part) if part.isdigit() else 0, part) for part in re.split(r"(\d+)", text)]
+    return natural(f"{row.node} {row.pod} {row.gpu_name} {row.device} {row.port}")
 
 
 def labels_of(row: Row) -> dict[str, str]:

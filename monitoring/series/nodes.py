@@ -8,6 +8,7 @@ from monitoring.prometheus.dialect import HOST_LABELS
 from monitoring.prometheus.samples import Labels
 from monitoring.prometheus.survey import Survey
 from tasks.models import Cluster
+from tasks.reporting.nodes import is_address
 
 Origin = tuple[str, ...]  # A node label, `instance`, and a host label.
 
@@ -17,14 +18,6 @@ def host_of(instance: str) -> str:
     if instance.startswith("["):
         return instance[1:].partition("]")[0]
     return instance.partition(":")[0] if instance.count(":") == 1 else instance
-
-
-def is_address(text: str) -> bool:
-    try:
-        ipaddress.ip_address(text)
-    except ValueError:
-        return False
-    return True
 
 
 def origin_of(labels: Labels, node_label: str = "") -> Origin:

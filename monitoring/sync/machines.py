@@ -6,11 +6,12 @@ from collections.abc import Iterable
 
 from monitoring.prometheus.discovery import Queries
 from monitoring.prometheus.hardware import DRIVER_LABELS
-from monitoring.series.nodes import NodeDirectory, Origin, host_of, is_address
+from monitoring.series.nodes import NodeDirectory, Origin, host_of
 from monitoring.sync.holdings import Card, Holding
 from monitoring.sync.kube_state import Life, own
 from tasks.models import Cluster
 from tasks.reporting import NodeReport
+from tasks.reporting.nodes import is_address
 
 # What dcgm-exporter calls its host when it runs in a container.
 _NO_MACHINE = re.compile(r"|localhost|.*(exporter|dcgm).*|[0-9a-f]{12}|[0-9a-f]{64}")

@@ -1,10 +1,9 @@
 """The pods or nodes that the tab's picker offers."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from tasks.formats import counted
+from tasks.formats import counted, natural
 from tasks.models import Task
 
 
@@ -20,11 +19,6 @@ class Place:
         return all(word in text for word in search.casefold().split())
 
 
-def _natural(name: str) -> list[str]:
-    """Sorts worker-2 before worker-10."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"([0-9]+)", name)]
-
-
 def places_of(task: Task, perspective: str) -> list[Place]:
     """One entry for each pod name or each node, however many attempts there were."""
     partners: dict[str, list[str | None]] = defaultdict(list)
@@ -34,7 +28,7 @@ def places_of(task: Task, perspective: str) -> list[Place]:
         elif node:
             partners[node].append(pod)
     places = []
-    for name in sorted(partners, key=_natural):
+    for name in sorted(partners, key=natural):
         known = tuple(dict.fromkeys(filter(None, partners[name])))
         if perspective == "node":
             detail = known[0] if len(known) == 1 else counted(len(known), task.pod_noun)

@@ -12,8 +12,8 @@ from rest_framework.fields import get_error_detail
 from tasks import reporting
 from tasks.api.fields import NameField, TimeField, named_cluster
 from tasks.models import Cluster, Source, Status, Task
+from tasks.sources.endpoints import MAX_ENDPOINTS
 
-MAX_ENDPOINTS = 10
 MAX_PODS = 20_000
 MAX_GPUS_PER_POD = 1024
 # Prometheus scrapes a pod's address, and clouds serve credentials on these and on link-local ones.

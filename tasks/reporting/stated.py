@@ -19,6 +19,7 @@ from tasks.reporting.matching import is_same_job, is_same_workload, pod_span
 from tasks.reporting.merging import LIFECYCLE, SILENT, merge_task
 from tasks.reporting.nodes import is_address
 from tasks.reporting.reports import ReportError, TaskReport
+from tasks.reporting.rows import lock
 from tasks.reporting.runs import Run
 
 GPU = re.compile(r"minor:[0-9]{1,4}|([0-9]{1,4}|(?i:GPU|MIG)-[0-9A-Za-z-]{1,80})(/[0-9]{1,4})?")
@@ -174,6 +175,7 @@ def _check_times(run: Run) -> None:
 def delete(task: Task) -> None:
     """Delete a task, and keep discovery from finding it again."""
     with transaction.atomic():
+        lock(task.cluster)
         if set(task.sources) - {Source.API}:
             DeletedRun.objects.create(
                 cluster_id=task.cluster_id,

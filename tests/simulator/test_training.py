@@ -180,7 +180,7 @@ def test_the_demo_exports_something_for_every_panel():
 
 
 def test_the_simulator_invents_no_metric_name(shared):
-    """Each name stands in a real capture or, for those that none has, in the fact sheet."""
+    """Each name stands in a real capture or, for those that none has, in the notes beside them."""
     files = [*(shared / "exporters").rglob("*.*"), *(shared / "rigs/captures").rglob("*.txt")]
     known = "".join(path.read_text(errors="replace") for path in files)
     times = np.arange(T0 - HISTORY_SECONDS, T0, 300)

@@ -7,8 +7,9 @@ from rest_framework.views import APIView
 
 from tasks.access import visible_tasks
 from tasks.api.fields import TimeField, named_cluster
-from tasks.api.runs import MAX_ENDPOINTS, EndpointSerializer, PodSerializer
+from tasks.api.runs import EndpointSerializer, PodSerializer
 from tasks.models import Status
+from tasks.sources.endpoints import MAX_ENDPOINTS
 from tasks.sources.wrapper.joining import SILENCE_SECONDS, join
 
 OUTCOMES = (Status.SUCCEEDED, Status.FAILED, Status.CANCELLED)
