@@ -70,3 +70,9 @@ def test_two_tasks_share_the_new_team_and_node_that_both_name(at_once):
 
     assert [reply.status_code for reply in replies] == [201, 201]
     assert (Team.objects.count(), Node.objects.count()) == (1, 1)
+
+
+def test_one_external_id_posted_twice_is_one_task(at_once):
+    first, second = at_once("post", ["tasks", "tasks"], {"name": "otter", "external_id": "42"})
+
+    assert first.json()["id"] == second.json()["id"]
