@@ -34,7 +34,7 @@ VIEWERS = 50
 FLEET_TASKS = 2000
 SWEEPS = 10  # One of every ten fetches a whole tile again.
 # History is loaded this far ahead, so that samples keep arriving while the measures run.
-AHEAD_SECONDS = 20 * 60
+AHEAD_SECONDS = 30 * 60
 
 _VISIBLE_CHARTS_DRAWN = """() => {
   const seen = [...document.querySelectorAll('.chart-card')].filter((card) => {
@@ -136,8 +136,10 @@ def sweeping(bench: Bench, site: Site, what: str, target: str) -> Rows:
     lives = {task: placements[task.pk] for task in site.tasks.values()}
     search_together(site.cluster, lives, time.time(), math.inf)
     if len(site.tasks) <= MANY_NEW_TASKS:
+        began = time.perf_counter()
         for task in judged_tasks().filter(cluster=site.cluster):
             judge_life(task, first)
+        yield f"The first verdict on {what}", "a minute", f"{time.perf_counter() - began:.0f} s"
     archive(closes - HOUR)
     Archive.objects.update(due_at=0)
     swept = bench.cost(site, lambda: [site.sweep(first + 60 * n) for n in range(1, SWEEPS + 1)])
@@ -145,7 +147,7 @@ def sweeping(bench: Bench, site: Site, what: str, target: str) -> Rows:
     assert all(task.verdict.diagnosed_until.timestamp() > first + 60 for task in judged)
     archived = bench.cost(site, lambda: archive(closes))
     ours, theirs, queries = (a / SWEEPS + b / 60 for a, b in zip(swept, archived, strict=True))
-    measured = f"{ours / 60:.3f} core, {queries:.0f} queries a minute"
+    measured = f"{ours / 60:.3f} core, {queries:.1f} queries a minute"
     measured += f"; Prometheus {theirs / 60:.3f} core"
     yield f"Sweeping, judging and archiving {what}", target, measured
 
@@ -249,7 +251,7 @@ def fleet(bench: Bench, count: int) -> Rows:
     now = time.time()
     start = (now - 60 * (SWEEPS + 1)) // HOUR * HOUR - HOUR - 600
     runs = [Run(f"small-{number}", 1, start, custom_metrics=False) for number in range(count)]
-    with bench.site("fleet", Cluster(count, runs), start - 120, now + AHEAD_SECONDS) as site:
+    with bench.site("fleet", Cluster(count, runs), start - 120, now + 600) as site:
         yield from sweeping(bench, site, f"{count:,} one-GPU tasks", "0.25 core, no more queries")
 
 
