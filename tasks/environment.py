@@ -44,11 +44,14 @@ class Setting(Generic[T]):
         """Read the variable or, for a secret, the file that `<name>_FILE` names."""
         if self.secret and (path := os.environ.get(f"{self.name}_FILE")):
             try:
-                return Path(path).read_text(encoding="utf-8-sig").strip()
+                text = Path(path).read_text(encoding="utf-8-sig").strip()
             except OSError as error:
                 raise ImproperlyConfigured(f"{self.name}_FILE: {path}: {error.strerror}.") from None
             except UnicodeError:
                 raise ImproperlyConfigured(f"{self.name}_FILE: {path} is not UTF-8.") from None
+            if not text:
+                raise ImproperlyConfigured(f"{self.name}_FILE: {path} is empty.")
+            return text
         return os.environ.get(self.name, "").strip()
 
 

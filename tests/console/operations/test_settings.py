@@ -34,6 +34,7 @@ PRODUCTION = {
         ("DATABASE_URL", "mysql://user:hunter2@db/name", "must start with postgres://"),
         ("REDIS_URL", "redis://:hunter2@db:port/0", "check its port"),
         ("SECRET_KEY_FILE", "/nowhere/key", "No such file"),
+        ("SECRET_KEY_FILE", "/dev/null", "is empty"),
     ],
 )
 def test_a_mistake_is_named_and_no_secret_is_shown(monkeypatch, name, value, complaint):
