@@ -121,7 +121,7 @@ async def measure(console: Console, roots: list[int], count: int) -> list[tuple[
 
     results, path = [], f"jobs/{job['id']}/results/?limit=1000"
     for offset in range(0, count, 1000):
-        results += jobs.get(f"{path}&offset={offset}")["results"]
+        results += (await asyncio.to_thread(jobs.get, f"{path}&offset={offset}"))["results"]
     last = max(datetime.fromisoformat(result["ended_at"]) for result in results)
     seconds = (last - datetime.fromisoformat(job["created_at"])).total_seconds()
     succeeded = sum(result["status"] == "succeeded" for result in results)

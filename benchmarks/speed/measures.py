@@ -251,7 +251,7 @@ def fleet(bench: Bench, count: int) -> Rows:
     now = time.time()
     start = (now - 60 * (SWEEPS + 1)) // HOUR * HOUR - HOUR - 600
     runs = [Run(f"small-{number}", 1, start, custom_metrics=False) for number in range(count)]
-    with bench.site("fleet", Cluster(count, runs), start - 120, now + 600) as site:
+    with bench.site("fleet", Cluster(count, runs), start - 120, now + AHEAD_SECONDS) as site:
         yield from sweeping(bench, site, f"{count:,} one-GPU tasks", "0.25 core, no more queries")
 
 

@@ -28,7 +28,7 @@ def some(names: Iterable[str]) -> str:
     """List a few names, and count the rest."""
     unique = sorted(set(names))
     more = len(unique) - MOST_NAMED
-    return ", ".join(unique[:MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return ", ".join(unique[:MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def lifetime_reason(

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Generic, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
@@ -20,6 +20,8 @@ from monitoring.prometheus.connection import Connection, CredentialsError, conne
 from monitoring.prometheus.link import Link
 from monitoring.prometheus.samples import Labels, RawSeries, Samples
 from tasks.models import Cluster
+
+Data = TypeVar("Data")
 
 CONNECT_SECONDS = 3
 MAX_POINTS = 11_000
@@ -42,9 +44,9 @@ class QueryTooLargeError(PrometheusError):
     """The same query over a shorter span may work."""
 
 
-class _Envelope(msgspec.Struct):
+class _Envelope(msgspec.Struct, Generic[Data]):
     status: str
-    data: msgspec.Raw = msgspec.Raw(b"null")
+    data: Data | None = None
     error: str = ""
     warnings: list[str] | None = None
 
@@ -130,19 +132,19 @@ class Prometheus:
             start = until
 
     def metric_names(self, start: float, end: float) -> list[str]:
-        data = self._call("GET", "label/__name__/values", {"start": int(start), "end": int(end)})
-        return self._decode(data, list[str] | None) or []
+        span = {"start": int(start), "end": int(end)}
+        return self._call("GET", "label/__name__/values", span, list[str]) or []
 
     def get(self, path: str, params: Mapping[str, Any] | None = None) -> Any:
         """GET `/api/v1/<path>` and return its `data`."""
-        return self._decode(self._call("GET", path, params or {}), Any)
+        return self._call("GET", path, params or {}, Any)
 
     def _series(self, selector: str, start: float, end: float) -> list[Labels]:
         if not self.connection.series_takes_regex and ("=~" in selector or "!~" in selector):
             query = f"last_over_time({selector}[{math.ceil(end - start) + 1}s])"
             return self.instant(query, end).labels
         form = {"match[]": selector, "start": int(start), "end": math.ceil(end)}
-        found = self._decode(self._call("POST", "series", form), list[Labels] | None) or []
+        found = self._call("POST", "series", form, list[Labels]) or []
         return self._in_usual_case(found)
 
     def _in_usual_case(self, series: list[Labels]) -> list[Labels]:
@@ -159,25 +161,30 @@ class Prometheus:
             raise QueryTooLargeError(f"{self._name} answers for {most / 86400:g} days at most.")
 
     def _samples(self, path: str, form: Mapping[str, Any], only_metric: str = "") -> Samples:
-        result = self._decode(self._call("POST", path, form), _Result).result
+        result = (self._call("POST", path, form, _Result) or _Result()).result
         try:
             samples = Samples.parse(result or [], only_metric)
         except (msgspec.DecodeError, ValueError):
             raise PrometheusError(f"{self._name} sent samples that are not numbers.") from None
         return replace(samples, labels=self._in_usual_case(samples.labels))
 
-    def _decode(self, data: msgspec.Raw, shape: Any) -> Any:
+    def _envelope(self, status: int, body: bytes, shape: Any) -> _Envelope[Any]:
         try:
-            return msgspec.json.decode(data, type=shape)
+            return msgspec.json.decode(body, type=_Envelope[shape])
         except msgspec.DecodeError as error:
-            raise PrometheusError(f"{self._name} sent an unexpected answer: {error}.") from None
+            if "`$.data" in str(error):
+                cause = f"sent an unexpected answer: {error}."
+            else:
+                cause = f"answered {status} {_not_the_api(status, body)}"
+            raise PrometheusError(f"{self._name} {cause}") from None
 
     @property
     def _name(self) -> str:
         # The host alone: the rest of a URL may hold credentials.
         return f"Prometheus at {urlsplit(self.cluster.prometheus_url).netloc.rpartition('@')[2]}"
 
-    def _call(self, method: str, path: str, fields: Mapping[str, Any]) -> msgspec.Raw:
+    def _call(self, method: str, path: str, fields: Mapping[str, Any], shape: Any) -> Any:
+        """Return the answer's `data` in this shape, or None."""
         if not self.cluster.prometheus_url:
             raise PrometheusError(f"Cluster {self.cluster.name} has no Prometheus URL yet.")
         link = self._link
@@ -190,7 +197,7 @@ class Prometheus:
                 response, body = self._send(link, method, path, fields, deadline)
                 asked = retry_after_seconds(response.headers.get("Retry-After", ""))
                 if response.status_code != 429 and not (response.status_code == 503 and asked):
-                    return self._open(response, body)
+                    return self._open(response, body, shape)
                 pause = max(asked, 2 * pause)
                 if time.monotonic() + pause >= deadline:
                     cause = f"{self._name} is limiting requests ({response.status_code})."
@@ -249,7 +256,7 @@ class Prometheus:
             if (size := size + len(chunk)) > MAX_REPLY_BYTES:
                 raise QueryTooLargeError(f"{self._name} sent more than {size // 2**20} MiB.")
 
-    def _open(self, response: requests.Response, body: bytes) -> msgspec.Raw:
+    def _open(self, response: requests.Response, body: bytes, shape: Any) -> Any:
         status = response.status_code
         if status in (401, 403):
             hint = "tenant" if b"no org id" in body[:200] else "credentials"
@@ -259,12 +266,7 @@ class Prometheus:
                 f"{self._name} answered with a redirect ({status}). Check the URL and its path; "
                 "it may lead to a sign-in page."
             )
-        try:
-            envelope = msgspec.json.decode(body, type=_Envelope)
-        except msgspec.DecodeError:
-            raise PrometheusError(
-                f"{self._name} answered {status} {_not_the_api(status, body)}"
-            ) from None
+        envelope = self._envelope(status, body, shape if status == 200 else Any)
         if envelope.status != "success" or status != 200:
             too_large = any(sign in envelope.error.lower() for sign in _TOO_LARGE_SIGNS)
             kind = QueryTooLargeError if too_large else PrometheusError

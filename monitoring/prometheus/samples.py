@@ -1,6 +1,6 @@
 """Series as Prometheus sent them, in flat arrays."""
 
-from array import array
+import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,8 +14,8 @@ Labels = dict[str, str]
 
 _LARGEST = np.finfo(np.float64).max
 _NUMBERS = msgspec.json.Decoder(list[float | None])
-# Python's own floats take four times the room, so only this many exist at a time.
-_SAMPLES_AT_ONCE = 10_000
+# Python's own floats take four times the room, so this much is decoded at a time.
+_BYTES_AT_ONCE = 200_000
 _LABELS = msgspec.json.Decoder(Labels)
 # Every metric of a device has the same labels, and decoding them costs more than its samples.
 _MOST_LABEL_SETS = 100_000
@@ -32,7 +32,8 @@ def _numbers(texts: list[bytes]) -> NDArray[np.float64]:
     """Decode `[time, "value"]` pairs as one flat list, ten times faster than pair by pair."""
     flat = b"[%b]" % b",".join(texts).translate(None, b'[]"')
     if b"I" not in flat and b"N" not in flat:
-        return np.frombuffer(array("d", _NUMBERS.decode(flat)))  # type: ignore[type-var]
+        floats = _NUMBERS.decode(flat)
+        return np.frombuffer(struct.pack(f"{len(floats)}d", *floats))
     flat = flat.replace(b"+Inf", b"Inf").replace(b"Inf", repr(float(_LARGEST)).encode())
     numbers = np.array(_NUMBERS.decode(flat.replace(b"NaN", b"null")), np.float64)
     numbers[np.abs(numbers) == _LARGEST] *= np.inf
@@ -70,17 +71,22 @@ class Samples:
     @classmethod
     def parse(cls, result: Sequence[RawSeries], only_metric: str = "") -> "Samples":
         """With `only_metric`, `labels` is shared and has blank names: do not change it."""
-        texts = [bytes(series.values or series.value) for series in result]
-        counts = (np.array([text.count(b",") for text in texts], np.intp) + 1) // 2
-        if not counts.all():  # Native histograms come with no plain values.
-            return cls.parse(list(compress(result, counts)), only_metric)
+        arrays = [series.values or series.value for series in result]
         if only_metric and result:
             labels = _shared_labels(result, only_metric)
         else:
             labels = [_LABELS.decode(series.metric) for series in result]
-        edges = np.flatnonzero(np.diff(np.cumsum(counts) // _SAMPLES_AT_ONCE)) + 1
-        blocks = [_numbers(texts[a:b]) for a, b in pairwise([0, *edges, len(texts)])]
+        ends = np.cumsum(list(map(len, arrays)))
+        edges = np.flatnonzero(np.diff(ends // _BYTES_AT_ONCE)) + 1
+        commas, blocks = [], []
+        for first, last in pairwise([0, *edges, len(arrays)]):
+            texts = list(map(bytes, arrays[first:last]))
+            commas += [text.count(b",") for text in texts]
+            blocks.append(_numbers(list(compress(texts, commas[first:]))))
         times, values = (np.concatenate([block[side::2] for block in blocks]) for side in (0, 1))
+        counts = (np.array(commas, np.intp) + 1) // 2
+        if not counts.all():  # Native histograms come with no plain values.
+            labels, counts = list(compress(labels, counts)), counts[counts > 0]
         return cls(labels, counts, times, values)
 
     @classmethod

@@ -134,7 +134,10 @@ class ClusterReader:
                     for row in tile.rows
                 ]
                 tile = merge.by_row(tile, rows)
-        return tile if scope.nodes is None else tile.take(*_rows_in(Rows.of(tile.rows), scope))
+        if scope.nodes is None:
+            return tile
+        numbers, kept = _rows_in(Rows.of(tile.rows), scope)
+        return tile if len(kept) == len(tile.rows) else tile.take(numbers, kept)
 
     def _overlay(self, frame: Frame, signal: Signal, scope: Scope, window: Window) -> Frame:
         fresh = self._fetch(signal, window, scope)

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
 from statistics import median_high
 
 import numpy as np
@@ -102,7 +103,7 @@ def most_at_once(spans: Sequence[Span], window: Window, now: float) -> NDArray[n
     """Return, for each column, the most spans that overlap at any moment in it."""
     if not spans or not window.count:
         return np.zeros(window.count, np.intp)
-    bounds = np.array(spans, dtype=float)
+    bounds = np.fromiter(chain.from_iterable(spans), float).reshape(-1, 2)
     starts = np.sort(bounds[:, 0])
     # A span of no length still counts at its one instant.
     ends = np.sort(np.maximum(np.minimum(bounds[:, 1], now), bounds[:, 0] + 1e-3))

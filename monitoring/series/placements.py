@@ -20,6 +20,7 @@ Span = tuple[float, float]  # Both ends count. An open end is infinite.
 LARGE_TASK_GPUS = 64
 # Revisions do not cover what is known of a node, so placements are not kept for longer.
 _KEPT_SECONDS = 30
+_MOST_FINGERPRINTS = 4096
 _ID_BATCH = 900  # SQLite limits a query's parameters.
 
 
@@ -168,14 +169,16 @@ class Placements:
 
     def fingerprint(self, start: float, end: float) -> str:
         """Identify the placements as far as they touch a span: ending a pod changes no past."""
-        if (start, end) not in self._fingerprints:
+        if len(self._fingerprints) > _MOST_FINGERPRINTS:
+            self._fingerprints = {}
+        if not (known := self._fingerprints.get((start, end))):
             clipped = sorted(
                 repr(p._replace(start=float(max(p.start, start)), end=float(min(p.end, end))))
                 for p in self.during(start, end).all
             )
             digest = hashlib.sha256("".join(clipped).encode())
-            self._fingerprints[start, end] = digest.hexdigest()[:20]
-        return self._fingerprints[start, end]
+            known = self._fingerprints[start, end] = digest.hexdigest()[:20]
+        return known
 
 
 def version_of(task: Task) -> tuple[object, ...]:
@@ -186,7 +189,13 @@ def version_of(task: Task) -> tuple[object, ...]:
 
 @lru_cache(maxsize=8)
 def _kept(task: Task, version: tuple[object, ...], period: float) -> Placements:
-    return Placements.of(task)
+    return _first_seen(Placements.of(task))
+
+
+@lru_cache(maxsize=8)
+def _first_seen(placements: Placements) -> Placements:
+    """All that was worked out from equal placements still holds."""
+    return placements
 
 
 def union_scope(many: Iterable[Placements]) -> Scope:

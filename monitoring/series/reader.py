@@ -121,6 +121,8 @@ class TaskReader:
         )
         is_whole = np.asarray(inner.known.all(axis=1)).tolist()
         whole = set(map(attrgetter(by), compress(stored.rows, is_whole)))
+        if by == "node" and whole.issuperset(each.node for each in self.placements.all):
+            return None
         lacking, columns = [], np.zeros(window.count, bool)
         for each in self.placements.during(window.opens, window.last).all:
             keys = each.workloads if by == "workload" else (each.node,)

@@ -65,12 +65,12 @@ def fetched(monkeypatch):
     """The length, in seconds, of each fetch of a chart's samples."""
     spans, call = [], Client._call
 
-    def record(client, method, path, form):
+    def record(client, method, path, form, shape):
         if found := re.fullmatch(
             r'DCGM_FI_DEV_GPU_UTIL\{GPU_I_ID=""\}\[(\d+)s\]', form.get("query", "")
         ):
             spans.append(int(found[1]))
-        return call(client, method, path, form)
+        return call(client, method, path, form, shape)
 
     monkeypatch.setattr(Client, "_call", record)
     return spans
