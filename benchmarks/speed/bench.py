@@ -17,6 +17,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 import redis
+import requests
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.core.management import call_command
@@ -196,8 +197,20 @@ class Bench:
         base = f"/api/v1/tasks/{task.pk}"
         paths = [f"{base}/metrics/?{urlencode({'panel': panel.id} | query)}" for panel in VIEW]
         paths.insert(1, f"{base}/events/")
-        headers = {"Authorization": f"Bearer {self.token}", "Accept-Encoding": "gzip"}
-        return load(self.port, paths, TAB_AT_ONCE, headers)
+        return load(self.port, paths, TAB_AT_ONCE, self._headers)
+
+    def check_drawn(self, task: Task) -> None:
+        """An empty chart would be quick too."""
+        for name in ("gpu-utilization", "rdma-transmit"):
+            url = f"{self.url}/api/v1/tasks/{task.pk}/metrics/?panel={name}"
+            [panel] = requests.get(url, headers=self._headers, timeout=600).json()["panels"]
+            reporting = panel["coverage"]["reporting"]
+            whole = sum(count == task.gpu_count for count in reporting)
+            assert whole > 0.95 * len(reporting), f"{name} is not whole."
+
+    @property
+    def _headers(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.token}", "Accept-Encoding": "gzip"}
 
     def forget(self, site: Site) -> None:
         """Drop all that is stored, in the web processes' memory too."""

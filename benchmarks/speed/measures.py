@@ -90,6 +90,7 @@ def nothing_stored(bench: Bench, site: Site, task: Task, repeats: int) -> Rows:
         before = site.queries
         colds.append(bench.open(task))
         alone = site.queries - before
+        bench.check_drawn(task)
     direct, first = seconds(directs), median(each.first_seconds for each in colds)
     yield "Direct: the baseline", "", f"{direct:.1f} s, {directs[0].size_bytes / 1e6:.0f} MB"
     yield (
@@ -170,6 +171,7 @@ def running(bench: Bench, site: Site, task: Task, repeats: int) -> Rows:
         before = len(site.logged)
         tails.append(bench.open(task))
         shares.append(site.samples_returned(site.logged[before:]) / direct_samples)
+        bench.check_drawn(task)
     direct = seconds(directs)
 
     def faster(loads: Sequence[Load]) -> str:
@@ -242,6 +244,7 @@ def month(bench: Bench, site: Site, task: Task, repeats: int) -> Rows:
     unswept = seconds([bench.open(task)])
     site.sweep()
     long = seconds([bench.open(task) for _ in range(3 * repeats)])
+    bench.check_drawn(task)
     measured = f"{long / short:.2f} × ({long:.2f} s; {unswept:.1f} s before the sweep has drawn it)"
     yield "Opening 30 days of that task, from generated tiles", "3 × the two hours", measured
     yield "Its archive", "under 1 GB", f"{size / 1e9:.2f} GB"

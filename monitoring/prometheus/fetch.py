@@ -17,7 +17,7 @@ from monitoring.prometheus.scope import Narrower, Scope
 from monitoring.prometheus.survey import Survey, survey
 from monitoring.series import merge
 from monitoring.series.build import Fetched, RowNamer, build
-from monitoring.series.frame import BASE_STEP, Frame, Window, join
+from monitoring.series.frame import BASE_STEP, Frame, Row, Window, join
 from monitoring.series.nodes import NodeDirectory, known_nodes
 from monitoring.series.resample import USUAL_SLACK, Reading, Sampling
 
@@ -26,6 +26,8 @@ SAMPLES_PER_QUERY = 1_100_000
 SECONDS_PER_QUERY = 30 * 86400
 USUAL_DEVICES_PER_NODE = 8
 REMEMBERED_PIECES = 3
+# From this size, a rare condition is worth a query that tells where and when to look.
+COSTLY_SAMPLES = 200_000
 # cAdvisor stamps its own samples, at irregular moments; the agent may be held up for a moment.
 _SLACK = {Exporter.CADVISOR: 3.0, Exporter.AGENT: 2.5}
 
@@ -55,6 +57,11 @@ class Site:
 
 # A site has learnt thousands of rows by the end of one signal, so it lives as long as its survey.
 _sites: WeakKeyDictionary[Survey, Site] = WeakKeyDictionary()
+
+
+def _only_nodes_of(rows: Sequence[Row], otherwise: Scope) -> Scope:
+    nodes = frozenset(row.node for row in rows)
+    return Scope(nodes) if all(nodes) else otherwise
 
 
 class Fetcher:
@@ -159,20 +166,45 @@ class Fetcher:
     def _derive(self, signal: Signal, window: Window, scope: Scope, site: Site) -> Frame:
         formula = signal.formula
         assert formula is not None
-        first = self._piece(formula.inputs[0], window, scope, site)
-        if formula.needs_value is not None:
-            concerned = np.flatnonzero((first.values == formula.needs_value).any(axis=1))
+        first, *others = formula.inputs
+        value = formula.needs_value
+        samples = self.samples_per_second(first, scope, site, window.step) * window.step
+        is_costly = value is not None and samples * window.count > COSTLY_SAMPLES
+        if value and is_costly:
+            if not (rows := self._reaching(first, value, window, scope, site)):
+                return Frame.empty(window)
+            scope = _only_nodes_of(rows, scope)
+        if value is not None:
+            frame = self._piece(first, window, scope, site)
+            concerned = np.flatnonzero((frame.values == value).any(axis=1))
             if not len(concerned):
                 return Frame.empty(window)
-            nodes = frozenset(first.rows[number].node for number in concerned)
-            if formula.lookback_seconds and all(nodes):
-                scope = Scope(nodes)
+            if formula.lookback_seconds:
+                scope = _only_nodes_of([frame.rows[number] for number in concerned], scope)
         longer = Window.covering(window.first - formula.lookback_seconds, window.last, window.step)
-        inputs = [self._piece(each, longer, scope, site) for each in formula.inputs]
-        frame = formula.compute(*inputs).columns(window)
+        leading, needed = self._piece(first, longer, scope, site), longer
+        if is_costly and len(times := longer.times[(leading.values == value).any(axis=0)]):
+            needed = longer.clip(times[0], times[-1])
+        rest = [self._piece(each, needed, scope, site).columns(longer) for each in others]
+        frame = formula.compute(leading, *rest).columns(window)
         if signal.sparse:
             frame = frame.take(np.flatnonzero((frame.values > 0).any(axis=1)).tolist())
         return frame
+
+    def _reaching(
+        self, signal: Signal, code: float, window: Window, scope: Scope, site: Site
+    ) -> list[Row]:
+        """Let Prometheus find the few rows that may have had a code, without sending samples."""
+        rows: list[Row] = []
+        for source in signal.sources:
+            matchers = site.narrower.matchers(source, signal.per, scope)
+            if source.metric in site.survey.names and matchers is not None:
+                start, end = site.sampling(source, signal.reading).span_needed(window)
+                end = min(end, self.now)
+                series = f"{selector(source.metric, matchers)}[{math.ceil(end - start) + 1}s]"
+                found = self.prometheus.instant(f"max_over_time({series}) >= {code}", end)
+                rows += site.namer.rows_of(signal, source, found.labels)
+        return rows
 
     def _queries(
         self, signal: Signal, scope: Scope, site: Site
