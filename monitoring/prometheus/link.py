@@ -8,7 +8,7 @@ from monitoring.prometheus.connection import Connection
 
 # After a time-out, callers fail at once for this long instead of queueing up behind it.
 REST_SECONDS = 3
-# The caller who starts a probe waits this long for it, so that a recovery costs no error.
+# Callers wait for a probe until it is this old, so that a recovery costs no error.
 PROBE_WAIT_SECONDS = 0.5
 
 
@@ -21,6 +21,7 @@ class Link:
         self._cause = ""
         self._is_silent = False
         self._probe: threading.Thread | None = None
+        self._probed_at = 0.0
 
     def rest(self, seconds: float, cause: str) -> None:
         self._resting_until, self._cause = time.monotonic() + seconds, cause
@@ -46,9 +47,10 @@ class Link:
                 if self._cause:  # One caller finds out whether a limit still holds.
                     self._resting_until = time.monotonic() + REST_SECONDS
                 return ""
-            if self._probe and self._probe.is_alive():
-                return self._cause
-            thread = self._probe = threading.Thread(target=probe, daemon=True)
-            thread.start()
-        thread.join(PROBE_WAIT_SECONDS)
+            if not (self._probe and self._probe.is_alive()):
+                self._probe = threading.Thread(target=probe, daemon=True)
+                self._probed_at = time.monotonic()
+                self._probe.start()
+            thread = self._probe
+        thread.join(max(self._probed_at + PROBE_WAIT_SECONDS - time.monotonic(), 0))
         return self._cause
