@@ -95,17 +95,19 @@ class _Search:
             until = start + self._stretch_seconds(near, start)
             near = [gap for gap in left if gap.position < until]
             until = min(start + self._stretch_seconds(near, start), max(g.goal for g in near))
-            near = [gap for gap in near if gap.position < until]
-            seen = scan(self.reader, union_scope(gap.placements for gap in near), start, until)
-            for gap in near:
-                reached = min(until, gap.goal)
-                kinds = seen.kinds(gap.placements, gap.position, reached, gap.record.collected)
-                # Finding nothing at all may only mean that the data has not arrived yet.
-                gap.record.collected, gap.position, gap.has_news = kinds, reached, bool(kinds)
+            self._scan([gap for gap in near if gap.position < until], start, until)
         if not self.reader.prometheus.warnings:
             done = (g for g in gaps if g.has_news or (g.record.collected and not g.is_open))
             records = [self._advanced(gap) for gap in done]
             upsert(EventScan, records, ["task"], ["until", "fingerprint", "collected"])
+
+    def _scan(self, gaps: Sequence[_Gap], start: float, end: float) -> None:
+        seen = scan(self.reader, union_scope(gap.placements for gap in gaps), start, end)
+        for gap in gaps:
+            reached = min(end, gap.goal)
+            kinds = seen.kinds(gap.placements, gap.position, reached, gap.record.collected)
+            # Finding nothing at all may only mean that the data has not arrived yet.
+            gap.record.collected, gap.position, gap.has_news = kinds, reached, bool(kinds)
 
     def _stretch_seconds(self, gaps: Sequence[_Gap], start: float) -> float:
         scope = union_scope(gap.placements for gap in gaps)

@@ -18,7 +18,7 @@ _NUMBERS = msgspec.json.Decoder(list[float | None])
 _BYTES_AT_ONCE = 200_000
 _LABELS = msgspec.json.Decoder(Labels)
 # Every metric of a device has the same labels, and decoding them costs more than its samples.
-_MOST_LABEL_SETS = 100_000
+_MOST_LABEL_SETS = 50_000
 _label_sets: dict[bytes, Labels] = {}
 
 

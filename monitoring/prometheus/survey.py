@@ -29,7 +29,8 @@ PAST_SECONDS = 120
 LARGE_GPU_SERIES = 512
 DEFAULT_INTERVAL_SECONDS = 30
 ENOUGH_SAMPLES = 8
-_REMEMBERED = 16
+# A survey, with all that is worked out from it, takes about 3 kB for each GPU.
+_MOST_REMEMBERED, _FEWEST_REMEMBERED, _REMEMBERED_GPUS = 16, 3, 12_000
 
 
 class Findings(msgspec.Struct):
@@ -126,7 +127,7 @@ def survey(prometheus: Prometheus, start: float, end: float) -> Survey:
     end = math.floor(end / GRAIN_SECONDS + 1) * GRAIN_SECONDS
     key = f"survey:{prometheus.key}:{start}:{end}"
     if (known := _remembered.get(key)) and known.is_good_for(prometheus):
-        return known
+        return _keep(key, known)
     dialect = Dialect.parse(prometheus.cluster.dialect)
 
     def take() -> tuple[bytes, float]:
@@ -142,14 +143,22 @@ def survey(prometheus: Prometheus, start: float, end: float) -> Survey:
     if known and structs.replace(findings, good_until=known.findings.good_until) == known.findings:
         # Nothing has changed, so all that was worked out from it still holds.
         known.findings.good_until, known.checked_at = findings.good_until, time.time()
-        return known
-    found = Survey(findings, dialect)
+        return _keep(key, known)
+    return _keep(key, Survey(findings, dialect))
+
+
+def _keep(key: str, found: Survey) -> Survey:
     with _lock:
         _remembered[key] = found
         _remembered.move_to_end(key)
-        while len(_remembered) > _REMEMBERED:
+        while _are_too_many():
             _remembered.popitem(last=False)
     return found
+
+
+def _are_too_many() -> bool:
+    gpus = sum(len(each.series_of(Exporter.DCGM)) for each in _remembered.values())
+    return len(_remembered) > (_FEWEST_REMEMBERED if gpus > _REMEMBERED_GPUS else _MOST_REMEMBERED)
 
 
 def _ask(prometheus: Prometheus, dialect: Dialect, start: float, end: float) -> Findings:

@@ -38,15 +38,14 @@ def finish_sweep(cluster: Cluster, now: float) -> None:
         for reader in readers:
             if reader.task.ended_at is None and reader.placements.size >= LARGE_TASK_GPUS:
                 warm(reader.task, now)
-    if coverage := _sweep_events(cluster, now):
-        _note_collected(cluster, readers, coverage, now)
+    _sweep_events(cluster, readers, now)
     _update_usage(readers, now)
     for receiver, outcome in swept.send_robust(Cluster, cluster=cluster, now=now):
         if isinstance(outcome, Exception):
             logger.error("%s failed after the sweep of %s.", receiver.__name__, cluster)
 
 
-def _sweep_events(cluster: Cluster, now: float) -> Coverage | None:
+def _sweep_events(cluster: Cluster, readers: Sequence[SharedReader], now: float) -> None:
     reader, scope = ClusterReader(cluster, background=True, now=now), swept_scope(cluster, now)
     last = Sweep.objects.filter(cluster=cluster, cluster_key=reader.prometheus.key).first()
     if last and now - last.until < LONGEST_CATCH_UP_SECONDS:
@@ -55,16 +54,17 @@ def _sweep_events(cluster: Cluster, now: float) -> Coverage | None:
             position -= LATE_SECONDS + recent.TILE_SECONDS
     else:
         since = position = now - 3600
-    chunk, coverage = 3600.0, None
+    chunk = 3600.0
     if now - position > chunk:
         chunk = seconds_per_scan(reader, scope, position, now)
-    while position < now:
-        coverage = scan(reader, scope, position, min(position + chunk, now))
+    while position + chunk < now:
+        scan(reader, scope, position, position + chunk)
         position += chunk
+    if position < now:
+        _note_collected(cluster, readers, scan(reader, scope, position, now), now)
     if not reader.prometheus.warnings:
         state = {"cluster_key": reader.prometheus.key, "since": since, "until": now}
         Sweep.objects.update_or_create(cluster=cluster, defaults=state)
-    return coverage
 
 
 def _note_collected(
