@@ -293,6 +293,6 @@ def test_a_backend_that_lists_every_name_gives_away_none_of_another_tasks(
     task, other = make_task(cluster), make_task(cluster, "rival")
     prometheus.write([scraped(task, "loss", [1] * 41), scraped(other, "secret", [1] * 41)])
     monkeypatch.setattr(CustomQueries, "lists_every_name", True)
-    monkeypatch.setattr(CustomQueries, "names", lambda *asked: {"loss", "secret"})
+    monkeypatch.setattr(CustomQueries, "label_values", lambda *asked: {"loss", "secret"})
 
     assert [panel["id"] for panel in metrics(task)["panels"]] == ["loss"]
