@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import gc
 import multiprocessing
 import os
 import signal
@@ -50,7 +51,7 @@ class WebServer(BaseApplication):
         from console.wsgi import application
 
         _ = get_resolver().url_patterns  # Import every view once, before the processes fork.
-        connections.close_all()
+        _prepare_to_fork()
         return with_static_files(application)
 
 
@@ -78,7 +79,7 @@ def worker(arguments: list[str]) -> int:
     from console.celery import app
 
     app.loader.import_default_modules()
-    connections.close_all()
+    _prepare_to_fork()
     sizes = {DEFAULT_QUEUE: conf.WORKER_PROCESSES.value, QUICK_QUEUE: QUICK_PROCESSES}
     context = multiprocessing.get_context("fork")
     lanes = [context.Process(target=_work, args=lane) for lane in sizes.items()]
@@ -121,6 +122,12 @@ def beat(arguments: list[str]) -> None:
     from console.celery import app
 
     app.start(["--quiet", "beat", "--scheduler=celery.beat:Scheduler"])
+
+
+def _prepare_to_fork() -> None:
+    connections.close_all()
+    # Or each full collection would walk all modules, and copy their pages into every process.
+    gc.freeze()
 
 
 def _set_up() -> None:

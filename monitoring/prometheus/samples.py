@@ -1,20 +1,23 @@
 """Series as Prometheus sent them, in flat arrays."""
 
-import struct
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import compress, pairwise
+from typing import Any
 
 import msgspec
 import numpy as np
+import simdjson
 from numpy.typing import NDArray
 
 Labels = dict[str, str]
 
 _LARGEST = np.finfo(np.float64).max
 _NUMBERS = msgspec.json.Decoder(list[float | None])
-# Python's own floats take four times the room, so this much is decoded at a time.
+_PUNCTUATION_TO_SPACES = bytes.maketrans(b'[]"', b"   ")
+# Decoding takes several times the text's room, so this much is decoded at a time.
 _BYTES_AT_ONCE = 200_000
 _LABELS = msgspec.json.Decoder(Labels)
 # Every metric of a device has the same labels, and decoding them costs more than its samples.
@@ -30,10 +33,11 @@ class RawSeries(msgspec.Struct, gc=False):
 
 def _numbers(texts: list[bytes]) -> NDArray[np.float64]:
     """Decode `[time, "value"]` pairs as one flat list, ten times faster than pair by pair."""
-    flat = b"[%b]" % b",".join(texts).translate(None, b'[]"')
-    if b"I" not in flat and b"N" not in flat:
-        floats = _NUMBERS.decode(flat)
-        return np.frombuffer(struct.pack(f"{len(floats)}d", *floats))
+    flat = b"[%b]" % b",".join(texts).translate(_PUNCTUATION_TO_SPACES)
+    # simdjson makes no Python floats, but refuses NaN, Inf and whole numbers beyond 64 bits.
+    with suppress(ValueError, TypeError, RuntimeError):
+        array: Any = simdjson.Parser().parse(flat)
+        return np.frombuffer(array.as_buffer(of_type="d"))
     flat = flat.replace(b"+Inf", b"Inf").replace(b"Inf", repr(float(_LARGEST)).encode())
     numbers = np.array(_NUMBERS.decode(flat.replace(b"NaN", b"null")), np.float64)
     numbers[np.abs(numbers) == _LARGEST] *= np.inf
