@@ -92,7 +92,9 @@ class ArchiveReader:
                 if not self.used:
                     raise
                 self.problems[str(error)] = gap
-        return coarsen(join(parts, wanted), window.step, summary)
+        joined = join(parts, wanted)
+        parts.clear()  # A month of a large task is 50 MB, and merging needs as much again.
+        return coarsen(joined, window.step, summary)
 
     def _plan(self, window: Window, slots: list[Slot]) -> list[Slot]:
         """Pick, in order of time, the coarsest usable tiles."""
