@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import subprocess
+import time
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 
@@ -15,6 +16,7 @@ from agent.messages import say
 FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 FORWARDED_TOO = (signal.SIGUSR1, signal.SIGUSR2)  # Slurm's warning before the time limit.
 FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+POLL_SECONDS = 0.1
 
 
 class Child:
@@ -45,7 +47,10 @@ class Child:
         for number in self._early:
             self._process.send_signal(number)
         on_start(self._process.pid)
-        return self._process.wait()
+        # Handlers run in this thread alone, and a signal given to another would not end a wait.
+        while self._process.poll() is None:
+            time.sleep(POLL_SECONDS)
+        return self._process.returncode
 
     def _forward(self, number: int, frame: FrameType | None) -> None:
         if number in FORWARDED:

@@ -108,6 +108,23 @@ def test_signals_reach_the_command_and_end_the_wrapper_alike(live_server, token,
     assert (Task.objects.get().status, Task.objects.get().exit_code) == ("cancelled", 143)
 
 
+SIGNAL_TO_A_SIDE_THREAD = """
+import signal, threading
+from agent.child import Child
+
+def hit():
+    signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+
+print(Child().run(["sleep", "20"], on_start=lambda pid: threading.Timer(0.3, hit).start()))
+"""
+
+
+def test_a_signal_that_the_kernel_gives_to_another_thread_reaches_the_command():
+    told = subprocess.check_output([sys.executable, "-c", SIGNAL_TO_A_SIDE_THREAD], text=True)
+
+    assert int(told) == -signal.SIGTERM
+
+
 def test_a_wrapper_that_falls_silent_ends_its_task(live_server, token, start):
     running = start(live_server.url, token, "--", *WAIT_FOR_INPUT)
     registered(running)
