@@ -137,6 +137,8 @@ class RetrySerializer(Strict):
 
 class ResultSerializer(serializers.ModelSerializer):
     node = serializers.CharField(source="node_name")
+    # Declared, or the schema would take its range from whichever database is in use.
+    exit_code = serializers.IntegerField(allow_null=True)
 
     class Meta:
         model = Result
