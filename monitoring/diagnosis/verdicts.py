@@ -51,7 +51,7 @@ def conclude(verdict: Verdict, findings: Sequence[Finding], running: bool) -> No
         verdict.summary = f"No problem found, but {verdict.blind_spot}."
     else:
         verdict.state = State.HEALTHY
-        verdict.summary = f"No problem found; {len(possible)} of {len(DETECTORS)} checks could run."
+        verdict.summary = f"{len(possible)} of {len(DETECTORS)} checks could run, and are clear."
     if heard:
         verdict.summary += f" Earlier: {counted(len(heard), 'finding')}."
     if len(heard) < len(findings):

@@ -80,7 +80,7 @@ def test_a_finding_takes_on_its_cause_when_that_shows_itself(task, look):
 @pytest.mark.parametrize(
     ("story", "state", "words"),
     [
-        (Story(), "healthy", "No problem found"),
+        (Story(), "healthy", "checks could run, and are clear"),
         (Story().set(50, **DARK), "unknown", "8 of 8 GPUs are not reporting"),
         (
             Story().set(50, gpus=slice(4, 8), **DARK),
