@@ -1,5 +1,6 @@
 """How requests are read, and replies and errors written."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import IO, Any
 
@@ -13,15 +14,26 @@ from rest_framework.response import Response
 from common import jsontext
 
 MAX_NESTING = 64
+# An escaped backslash and a whole pair are matched only to be stepped over.
+_SURROGATES = re.compile(rb"(?i)(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f][\da-f]{2}")
+
+
+def without_lone_surrogates(json: bytes) -> bytes:
+    """Python writes these for the stray bytes that it has read. They are no characters."""
+    return _SURROGATES.sub(rb"\1", json)
 
 
 class JSONParser(parsers.JSONParser):
     """Refuses what a database or a later step could not take, wherever in the body it is."""
 
     def parse(self, stream: IO[Any], media_type: Any = None, parser_context: Any = None) -> Any:
+        sent = stream.read().removeprefix(b"\xef\xbb\xbf")
         try:
-            body = jsontext.decode(stream.read().removeprefix(b"\xef\xbb\xbf"))
+            body = jsontext.decode(sent)
         except (ValueError, RecursionError) as error:
+            if without_lone_surrogates(sent) != sent:
+                problem = "The body holds half of a surrogate pair, which is no character."
+                raise exceptions.ParseError(problem) from None
             raise exceptions.ParseError(f"The body is not valid JSON: {error}.") from None
         level = [body]
         for _ in range(MAX_NESTING):

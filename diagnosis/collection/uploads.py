@@ -18,7 +18,7 @@ from rest_framework.views import APIView
 from agent.evidence.lines import plain
 from agent.evidence.masking import mask
 from common.api.strict import Strict
-from common.api.wire import JSONParser
+from common.api.wire import JSONParser, without_lone_surrogates
 from common.formats import counted
 from diagnosis.causes.explaining import Evidence
 from diagnosis.causes.files import UnreadableError, is_pickle, read_dumps
@@ -99,7 +99,7 @@ class _LargeJSONParser(parsers.BaseParser):
     media_type = JSONParser.media_type
 
     def parse(self, stream: IO[Any], media_type: Any = None, parser_context: Any = None) -> Any:
-        return JSONParser().parse(stream)
+        return JSONParser().parse(io.BytesIO(without_lone_surrogates(stream.read())))
 
 
 class _Text(serializers.CharField):
@@ -144,7 +144,7 @@ class TaskEvidence(APIView):
         if pod_name and pod is None:
             raise ValidationError({"pod": ["The task has no pod of that name."]})
         try:
-            kept = keep_upload(task, name, io.BytesIO(text.encode(errors="ignore")), pod)
+            kept = keep_upload(task, name, io.BytesIO(text.encode()), pod)
         except UnreadableError as error:
             raise ValidationError({"text": [f"It {error}."]}) from None
         failures.update_failure(task)

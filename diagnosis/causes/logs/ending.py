@@ -88,7 +88,10 @@ def last_ending(logs: Sequence[Log]) -> Ending:
     for log in logs:
         # What a process says once the scheduler has told it to stop is an echo.
         stopped = False
+        well = not died and all(error.aside or error.harmless for error in log.errors)
         for error in log.errors:
+            if well and error.aside and _lines_after(error, log):
+                continue
             if _outlived(error, log, died) or (finished and not _is_final(error)):
                 continue
             if not stopped or error.message.role in (Role.STOP, Role.MEMORY):

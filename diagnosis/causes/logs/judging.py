@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from diagnosis.causes.explanation import Explanation, Reason, name_ranks, sentence, shortened
 from diagnosis.causes.frames import location, own_frame
+from diagnosis.causes.logs.echoes import without_echoes
 from diagnosis.causes.logs.ending import (
     QUIET_LINES,
     Ending,
@@ -59,6 +60,7 @@ def _explain(ending: Ending) -> Explanation | None:
     caught = [e for e in roots if e.message is PLAIN_EXCEPTION and not e.uncaught]
     sure = [e for e in roots if e.message is not PLAIN_EXCEPTION or e.uncaught]
     killed = _unprovoked(ending, killed)
+    sure = without_echoes(ending, sure, killed)
 
     if memory and (killed or not sure) and not any(e.uncaught and e.code_line for e in sure):
         return _out_of_memory(ending, memory[0], killed)

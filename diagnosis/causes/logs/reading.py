@@ -22,7 +22,7 @@ FOLLOWED_LINES = 40  # After a traceback's line, all of these are read.
 
 TRACEBACK_WORDS = (
     *("most recent call", 'File "', "Error", "Exception", "Interrupt"),
-    *("above exception", "Logging error"),
+    *("above exception", "Logging error", "stderr:"),
 )
 LIFE_WORDS = [
     spelled(word)
@@ -44,6 +44,7 @@ _HARMLESS_NEXT = re.compile(r"Exception ignored|Exception in thread|--- Logging 
 _FATAL_NEXT = re.compile(
     r"Error executing job with overrides|-- Process (\d{1,4}) terminated with the following error"
 )
+_QUOTED_NEXT = re.compile(r"stderr: *$")
 _HARMLESS = re.compile(
     r"(?<!NCCL )\bWARN|Warning\b|\bwarning\b|\bINFO\b|\bDEBUG\b|^\[?[WI]\d{3,4} |non-fatal"
     r"|(?i:\bretrying\b|will retry|willRetry=1|\bskipping\b|falling back|\bignor(?:ed|ing)\b)"
@@ -59,9 +60,8 @@ class LogReader:
     """Takes lines in order. It need not be given those that `scanning` passes over."""
 
     def __init__(self, name: str, *, is_file: bool = True) -> None:
-        self.log = Log(name)
+        self.log = Log(name, speaker_of_file(name) if is_file else Speaker(log=name))
         self.follow_until = 0
-        self._speaker = speaker_of_file(name) if is_file else Speaker(log=name)
         self._launchers = Launchers()
         self._printing: dict[Speaker, Traceback] = {}
         self._latest: dict[Speaker, Error] = {}
@@ -80,7 +80,7 @@ class LogReader:
     def read(self, number: int, text: str, rank: int | None = None) -> bool:
         """Whether the line was more than ordinary output."""
         self.log.last_number = number
-        start = self._speaker if rank is None else Speaker(rank, log=self.log.name)
+        start = self.log.speaker if rank is None else Speaker(rank, log=self.log.name)
         telling = False
         for drawn in text.split("\r"):
             if len(drawn) > LONGEST_LINE:
@@ -92,7 +92,8 @@ class LogReader:
 
     def finish(self, last_words: Iterable[str] = ()) -> Log:
         """A log without errors may end by saying that the job finished, which others do not."""
-        self.log.finished |= not self.log.records and any(map(_FINISH.search, last_words))
+        faultless = not self.log.exits and all(error.aside for error in self.log.errors)
+        self.log.finished |= faultless and any(map(_FINISH.search, last_words))
         self.log.has_torchrun = self._launchers.saw_torchrun
         self.log.context += self._launchers.stopping.values()
         for speaker, traceback in self._printing.items():
@@ -141,6 +142,9 @@ class LogReader:
         stated = stated and not _METRIC.match(text)
         if stated and (known is None or known[0] is UNKNOWN_ERROR) and text[:5] != "Error":
             known = (PLAIN_EXCEPTION, 0)
+        if known is None and _QUOTED_NEXT.search(text):
+            self._announced[speaker] = (text, line)
+            return True
         if known is None:
             self._note_life(text, line)
             return False
@@ -219,8 +223,17 @@ class LogReader:
         error.harmless |= any(frame.function == "_run_finalizers" for frame in error.frames[:1])
         # PyTorch prefixes a traceback with the rank only when nothing has caught it.
         by_torch = f"[rank{speaker.rank}]:" in line.text and not traceback.preamble
+        if not (quoted or fatal or by_torch):
+            error.harmless |= message is PLAIN_EXCEPTION and traceback.of_a_helper
+            just_before = (
+                said if (traceback.lines[0].number or 0) - (said_at.number or 0) < 3 else ""
+            )
+            introduced = _QUOTED_NEXT.search(traceback.preamble or just_before)
+            # A job that is itself a snippet may fail before it prints anything.
+            snippet = traceback.of_a_snippet and traceback.lines[0].number != 1
+            error.aside = message is PLAIN_EXCEPTION and bool(introduced or snippet)
         error.uncaught = bool(traceback.uncaught or quoted or fatal or by_torch)
-        error.uncaught &= not error.harmless
+        error.uncaught &= not (error.harmless or error.aside)
         before = self._latest.get(speaker)
         if before and "Original " in traceback.preamble:
             self._chain(before, error, keep_first=False)

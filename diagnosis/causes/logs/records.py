@@ -26,6 +26,8 @@ class Error:
     uncaught: bool = False
     # Its own words say that the job may go on: a warning, a retry, another thread.
     harmless: bool = False
+    # It may be a child's: a snippet's, or one that the job quotes.
+    aside: bool = False
     # The unprefixed lines of several tracebacks ran into each other.
     mixed: bool = False
     life: int = 0  # The log's signs of life until then.
@@ -57,6 +59,7 @@ class Exit:
 @dataclass
 class Log:
     name: str
+    speaker: Speaker  # Whose log it is, as far as its name says.
     errors: list[Error] = field(default_factory=list)
     exits: list[Exit] = field(default_factory=list)
     # Lines that explain nothing themselves, but that a second reading would miss.

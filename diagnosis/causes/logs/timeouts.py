@@ -43,7 +43,8 @@ def explain_timeout(ending: Ending) -> Explanation:
     named = {
         int(r) for e in reports for ranks in _BARRIER.findall(e.text) for r in ranks.split(",")
     }
-    ranks = named or set(behind) or _silent(ending, waiting, victims)
+    silent = _silent(ending, waiting, victims)
+    ranks = named or set(behind) or (silent if silent <= _seen_to_the_end(ending) else set())
     waiters = name_ranks(victims - ranks, "the ranks")
     if ranks:
         summary = f"{name_ranks(ranks)} never reached a collective, in which {waiters} timed out"
@@ -52,7 +53,8 @@ def explain_timeout(ending: Ending) -> Explanation:
         summary = (
             f"{waiters} timed out in a collective, and the log does not show whose fault it is"
         )
-        advice = _TAKE_STACKS
+        hint = f"It holds nothing of {name_ranks(silent)}: if it is whole, look there first. "
+        advice = hint * bool(silent) + _TAKE_STACKS
     of_culprits = [e.line for e in ending.exits if ending.rank_of(e.speaker) in ranks]
     return Explanation(
         Reason.COLLECTIVE_TIMEOUT,
@@ -129,8 +131,14 @@ def _behind(ending: Ending, reports: list[Error], victims: set[int]) -> dict[int
     return behind if len(behind) <= len(victims) else {}
 
 
+def _seen_to_the_end(ending: Ending) -> set[int | None]:
+    """The ranks whose timeout would show. Any other may only be missing from a part of a log."""
+    stopped = ending.ranks_of([e for e in ending.exits if e.code < 0])
+    return {*stopped, *ending.victims, *(ending.rank_of(log.speaker) for log in ending.logs)}
+
+
 def _silent(ending: Ending, waiting: list[Error], victims: set[int]) -> set[int]:
-    """The few ranks that did not wait, where all the others are known to have."""
+    """The few ranks that report no wait, where all the others are known to have."""
     if any(ending.rank_of(error.speaker) is None for error in waiting if error.frames):
         return set()
     listed = ending.ranks_of([e for e in ending.exits if e.final])

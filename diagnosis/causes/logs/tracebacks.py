@@ -20,6 +20,8 @@ _BOXED_CODE = re.compile(r"(?:❱ *)?\d+ |[│╭╰]")
 # The worker's frames and its own exception follow this line.
 _GOES_ON_IN_RAY = re.compile(r"RayTaskError\(\w+\): ray::")
 _TOP_LEVEL = ("<module>", "_run_module_as_main")
+_SNIPPET = re.compile(r"<string>$|.*/tmp\w{8}\.py$")  # `python -c`, or a file from tempfile.
+_HELPER = re.compile(r"/(?:multiprocessing|wandb|tensorboard|torch/_inductor)/")
 
 
 @dataclass
@@ -49,6 +51,18 @@ class Traceback:
         """A traceback reaches up to the frame that caught it."""
         first = next(iter(self._frames), None)
         return first is not None and first.function in _TOP_LEVEL
+
+    @property
+    def of_a_snippet(self) -> bool:
+        """Generated code, as in a sandbox, that never reaches a file of the user's."""
+        own = own_frame(self.frames)
+        return self.uncaught and bool(_SNIPPET.match((own or self.frames[0]).file))
+
+    @property
+    def of_a_helper(self) -> bool:
+        """A process that a library starts for itself, which runs none of the user's code."""
+        files = (f.file for f in self._frames if not f.file.endswith((">", "/runpy.py")))
+        return own_frame(self.frames) is None and bool(_HELPER.search(next(files, "")))
 
     def take(self, text: str, line: Line) -> bool:
         """Take the line if it belongs to the traceback's body."""

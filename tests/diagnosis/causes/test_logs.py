@@ -35,6 +35,9 @@ RETRY_EXCEEDED = (
     "with status=12 opcode=0 len=0 vendor err 129 (Recv)\n"
 )
 REMOTE = "torch.distributed.DistBackendError: NCCL error: remote process exited"
+STRANGE = "RuntimeError: the ring has fallen apart"
+SNIPPET = traceback("NameError: name 'x' is not defined", [("<string>", 1, "<module>")])
+POOL_WORKER = [("/opt/env/lib/python3.12/multiprocessing/process.py", 314, "_bootstrap")]
 RICH = f"""╭───── Traceback (most recent call last) ─────╮
 │ /proj/run.py:90 in <module>                 │
 │                                             │
@@ -386,6 +389,66 @@ STORIES = {
         "lora rank 16: CUDA out of memory. Tried to allocate\n",
         ("gpu-out-of-memory", [], None),
     ),
+    "a rank is merely missing from a part of the log": (
+        "".join(map(watchdog, (0, 2, 3, 4))),
+        ("collective-timeout", [], None),
+    ),
+    "a rank's timeout is cut off, and its exit shows that it had one": (
+        "".join(map(watchdog, (0, 2, 3))) + torchrun_summary({0: 1, 1: 1, 2: 1, 3: 1}),
+        ("collective-timeout", [], None),
+    ),
+    **{
+        f"a victim's strange words, and {name}": (traceback(STRANGE, BACKWARD, 0) + end, expected)
+        for name, end, expected in (
+            ("a kill", torchrun_summary({0: 1, 1: -9, 2: -15}), ("killed", [1], None)),
+            ("its own kill", torchrun_summary({0: -9, 1: -15}), ("exception", [0], "run.py:55")),
+            (
+                "a clean-up",
+                torchrun_summary({0: 1, 1: -9}, stopped=[1]),
+                ("exception", [0], "run.py:55"),
+            ),
+            ("a crash", SEGFAULT + torchrun_summary({0: 1, 1: -11}), ("killed", [1], LINE)),
+            (
+                "an OOM kill",
+                torchrun_summary({0: 1, 1: -9}) + OOM_KILL,
+                ("host-out-of-memory", [1], None),
+            ),
+            ("DeepSpeed's kill", "['python'] exits with return code = -9\n", ("killed", [], None)),
+            ("a lost node", STOP.format(" DUE TO NODE FAILURE"), ("node-failure", [], None)),
+            ("a mistake", traceback(BAD, rank=2), ("exception", [2], LINE)),
+        )
+    },
+    "a killed rank's peer loses its GPU's memory": (
+        traceback("RuntimeError: CUDA error: unspecified launch failure", BACKWARD, 0)
+        + torchrun_summary({1: -9, 0: 1}),
+        ("killed", [1], None),
+    ),
+    "a mistake is seen before a kill": (
+        traceback(BAD, rank=0) + torchrun_summary({0: 1, 1: -9}),
+        ("exception", [0], LINE),
+    ),
+    "healthy: a snippet fails near the end": (SNIPPET + "Saving the model\n", ("none", [], None)),
+    "healthy: a child's output is quoted": (
+        "the scorer's stderr:\n" + traceback(BAD) + steps(5, 1),
+        ("none", [], None),
+    ),
+    "healthy: a pool's worker is left behind": (
+        "Process ForkPoolWorker-3:\n" + traceback("EOFError", POOL_WORKER),
+        ("none", [], None),
+    ),
+    "healthy: a library's own process fails": (
+        traceback("KeyError: 3", [(f"{SITE}/wandb/__main__.py", 3, "<module>")]),
+        ("none", [], None),
+    ),
+    "the job is a snippet": (SNIPPET, ("exception", [], None)),
+    "a child's failure ends the job": (
+        "stderr:\n" + traceback(BAD) + "srun: error: elm: tasks 0-1: Exited with exit code 1\n",
+        ("exception", [], LINE),
+    ),
+    "a snippet failed, and then the job": (
+        SNIPPET + traceback(BAD, rank=1) + torchrun_summary({1: 1, 0: -15}),
+        ("exception", [1], LINE),
+    ),
     "healthy: it finished": (CAUGHT + "Training completed.\n", ("none", [], None)),
 }
 
@@ -511,6 +574,19 @@ def test_each_rank_may_have_a_file_of_its_own():
 
     assert verdict(explained(by_name)) == ("exception", [11], LINE)
     assert verdict(explained(by_torchrun)) == ("exception", [3], LINE)
+
+
+def test_a_rank_that_did_not_time_out_is_named_only_if_its_own_file_is_there():
+    files = {f"rank{rank}.log": steps() + watchdog(rank) for rank in (0, 2, 3)}
+
+    assert explained(files).ranks == ()
+    assert "nothing of rank 1" in explained(files).advice
+    assert explained(files | {"rank1.log": steps()}).ranks == (1,)
+
+
+def test_a_snippet_that_fails_after_the_job_has_finished_is_no_failure():
+    assert explained(steps() + "Training completed.\n" + SNIPPET).reason == "none"
+    assert explained(steps() + "Training completed.\n" + traceback(BAD)).reason == "exception"
 
 
 def test_a_lora_s_rank_in_a_name_is_no_process_s():

@@ -1,3 +1,4 @@
+import json
 from datetime import timedelta
 
 import pytest
@@ -182,6 +183,19 @@ def test_an_upload_is_masked_cut_down_and_seen_only_by_those_who_see_the_task(ta
     assert upload(stranger, task, CRASH).status_code == 404
     for route in ("logs", "stacks"):
         assert stranger.get(f"/api/v1/tasks/{task.pk}/{route}/").status_code == 404
+
+
+def test_an_upload_may_hold_the_stray_bytes_that_python_read_as_surrogates(task, api):
+    body = json.dumps({"name": "a.log", "text": "\udcff🔥 \\udcff\ud83d\n" + CRASH})
+    evidence, tasks = (
+        api.post(f"/api/v1/tasks/{route}", body, content_type="application/json")
+        for route in (f"{task.pk}/evidence/", "")
+    )
+
+    assert evidence.json()["explanation"]["summary"] == SENTENCE
+    [kept] = api.get(f"/api/v1/tasks/{task.pk}/logs/").json()["results"]
+    assert kept["lines"][0]["text"] == "🔥 \\udcff"
+    assert "half of a surrogate pair" in tasks.json()["detail"]
 
 
 def test_a_bad_upload_is_refused_by_its_field(task, api):
