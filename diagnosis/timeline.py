@@ -9,6 +9,9 @@ from msgspec.structs import replace
 from diagnosis.vocabulary import Phase
 
 Loss = Sequence[float]  # Start and end in Unix seconds, and how many GPUs' worth of work.
+LONGEST_START_SECONDS = 7200  # A task that waits longer for its first step was not starting.
+# The reason of training whose steps count from zero again, up to the step that it had reached.
+ANEW = "anew"
 
 
 class Stretch(msgspec.Struct, frozen=True, array_like=True):
@@ -16,7 +19,7 @@ class Stretch(msgspec.Struct, frozen=True, array_like=True):
     end: float
     phase: Phase
     reason: str = ""  # What was seen of a task that made no progress: a `Manner`.
-    steps: int = 0  # Of a stretch that is redone: how many steps the restart took back.
+    steps: int = 0  # Of a stretch that is redone or anew: how many steps the restart took back.
 
 
 class HasPhases(Protocol):

@@ -18,6 +18,13 @@ MOST_SUSPECTS = 64
 SLACK_SECONDS = 90
 CONTEXT_SECONDS = 600
 EXCUSED = "The run has since shown that this was a pause of its own, and no hang."
+STARTED = "The run has since made its first step, so this was its start-up."
+# By a finding's kind and the phase that all of its time turned out to be.
+EXCUSES: dict[tuple[str, ...], str] = {
+    ("hang", Phase.PAUSE): EXCUSED,
+    ("hang", Phase.STARTING): STARTED,
+    ("idle-gpu", Phase.STARTING): STARTED,
+}
 JUDGED_FIELDS = (
     *("kind", "topic", "severity", "cause", "started_at", "ended_at", "seen_at", "summary"),
     *("closing_summary", "advice", "suspects", "evidence", "effects", "gpu_hours_lost"),
@@ -97,14 +104,15 @@ class Tracker:
                 self._withdraw(finding)
 
     def withdraw_excused(self, stretches: list[Stretch]) -> None:
-        """Drop the hangs that the run has since shown to be pauses of its own."""
+        """Drop what the run has since shown to be a pause of its own, or its start-up."""
         for finding in self._judged:
-            if finding.kind == "hang" and finding.ended_at:
+            if finding.kind in ("hang", "idle-gpu") and finding.ended_at:
                 during = clipped(
                     stretches, finding.started_at.timestamp(), finding.seen_at.timestamp()
                 )
-                if {each.phase for each in during} == {Phase.PAUSE} and finding.grounds != EXCUSED:
-                    finding.confidence, finding.grounds = Confidence.POSSIBLE, EXCUSED
+                excuse = EXCUSES.get((finding.kind, *{each.phase for each in during}))
+                if excuse and finding.grounds != excuse:
+                    finding.confidence, finding.grounds = Confidence.POSSIBLE, excuse
                     self._withdraw(finding)
 
     def withdraw_elsewhere(self, nodes: set[str]) -> None:

@@ -124,7 +124,7 @@ def _refresh(tasks: Sequence[Task]) -> None:
 
 def _story(task: Task, findings: list[Finding], starts: set[float]) -> _Story:
     verdict, old = task.verdict, getattr(task.summary, "goodput", None)
-    stretches = stretches_of(verdict)
+    stretches = runs.with_fresh_starts(stretches_of(verdict), verdict.last_step)
     witness = (verdict.witness if stretches else "") or Witness.UTILIZATION
     earlier, stretches = runs.resumed(task, with_silent_starts(stretches, starts))
     if not old or old.judged_at != verdict.judged_at:
@@ -137,7 +137,7 @@ def _story(task: Task, findings: list[Finding], starts: set[float]) -> _Story:
         spans=[*phases, *losses],
         witness=witness,
         resumes=earlier,
-        steps_redone=sum(each.steps for each in stretches if each.phase == "redone"),
+        steps_redone=runs.steps_redone(stretches),
     )
     same = old and (old.witness == Witness.UTILIZATION) == (witness == Witness.UTILIZATION)
     changed_from = first_change(old.spans, goodput.spans) if old and same else HOUR

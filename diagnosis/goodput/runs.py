@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from datetime import timedelta
-from itertools import pairwise
+from itertools import groupby, pairwise
 from statistics import median
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from django.db.models import Max, Q, QuerySet
 from msgspec.structs import replace
 
 from diagnosis.goodput.models import Goodput
-from diagnosis.timeline import Stretch, stretches_of
+from diagnosis.timeline import ANEW, Stretch, stretches_of
 from diagnosis.vocabulary import Phase
 from tasks.models import Status, Task
 
@@ -20,6 +20,7 @@ LONGEST_WAIT = timedelta(days=7)
 SLACK_SECONDS = 180
 MOST_TASKS = 200
 LEAST_SAVES = 2
+FURTHER = 1.15  # Runs of one length end about this far apart, by their sampled steps.
 
 
 class Advice(NamedTuple):
@@ -38,13 +39,28 @@ def _namesakes(task: Task) -> QuerySet[Task]:
     return Task.objects.filter(alike, **owner, verdict__last_step__isnull=False).exclude(pk=task.pk)
 
 
+def with_fresh_starts(stretches: list[Stretch], last_step: float | None) -> list[Stretch]:
+    """A count from zero was a restart if it went further than before. Else it was another run."""
+    anew = [each for each in stretches if each.reason == ANEW]
+    if not anew or (last_step or 0) <= FURTHER * max(each.steps for each in anew):
+        return stretches
+    return [replace(s, phase=Phase.REDONE) if s.reason == ANEW else s for s in stretches]
+
+
+def steps_redone(stretches: list[Stretch]) -> int:
+    """Each part that pauses leave of a stretch has the steps of the whole."""
+    parts = (each for each in stretches if each.phase not in ("pause", "stalled", "idle"))
+    whole = groupby(parts, lambda each: (each.phase, each.steps))
+    return sum(steps for (phase, steps), _ in whole if phase == "redone")
+
+
 def resumed(task: Task, stretches: list[Stretch]) -> tuple[Task | None, list[Stretch]]:
     """Return the task that this one resumes, and its stretches with that one's steps as redone."""
     first, last = task.verdict.first_step, task.verdict.last_step
     seconds = sum(s.end - s.start for s in stretches if s.phase in ("training", "redone"))
     if first is None or last is None or not (task.started_at and seconds and last > first):
         return None, stretches
-    rate = (last - first + sum(s.steps for s in stretches if s.phase == "redone")) / seconds
+    rate = (last - first + steps_redone(stretches)) / seconds
     slack = rate * SLACK_SECONDS
     if first <= slack:
         return None, stretches
@@ -63,10 +79,11 @@ def resumed(task: Task, stretches: list[Stretch]) -> tuple[Task | None, list[Str
 
 def _redoing(stretches: list[Stretch], seconds: float, rate: float) -> list[Stretch]:
     marked = []
+    trained = sum(each.end - each.start for each in stretches if each.phase == "training")
+    steps = round(min(seconds, trained) * rate)
     for each in stretches:
         until = min(each.start + seconds, each.end) if each.phase == "training" else each.start
         if until > each.start:
-            steps = round((until - each.start) * rate)
             marked.append(replace(each, end=until, phase=Phase.REDONE, steps=steps))
             seconds -= until - each.start
         if until < each.end:

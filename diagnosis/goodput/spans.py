@@ -6,13 +6,12 @@ from typing import Any
 
 from diagnosis.goodput.classes import LossSpan, PhaseSpan
 from diagnosis.models import Finding
-from diagnosis.timeline import Stretch, painted
+from diagnosis.timeline import LONGEST_START_SECONDS, Stretch, painted
 from diagnosis.vocabulary import Phase, Witness
 
 OWN_WITNESSES = (Witness.TOKENS, Witness.STEPS, Witness.METRICS, Witness.STACKS)
 # A verdict is a few minutes behind the usage, and its columns are whole minutes.
 LEAD_SECONDS, TRAIL_SECONDS = 60, 600
-LONGEST_START_SECONDS = 3600
 _CLASS_OF_PHASE = {
     "starting": "startup",
     "training": "productive",

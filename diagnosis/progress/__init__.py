@@ -12,16 +12,17 @@ import numpy as np
 from common.formats import duration
 from diagnosis.progress import counters
 from diagnosis.progress.effort import BEFORE_MINUTES, Effort
-from diagnosis.progress.rhythm import FOREVER, VISIBLE_REASONS, Rhythm
+from diagnosis.progress.rhythm import FOREVER, VISIBLE_REASONS, Rhythm, unbroken
 from diagnosis.progress.stops import Motion, as_found, continued, stops_of
 from diagnosis.run import Progress, Run, Stop
 from diagnosis.spells import LEAST_SAMPLES, runs_of
 from diagnosis.thresholds import Thresholds
-from diagnosis.timeline import Stretch, clipped, painted
+from diagnosis.timeline import LONGEST_START_SECONDS, Stretch, clipped, painted
 from diagnosis.vocabulary import Manner, Phase, Witness
 
 REMEMBERED_STOPS = 40
 NOTICED_SECONDS = 120
+WARM_UP_SECONDS = 600  # GPUs may work for this long before the counter shows a step.
 
 
 def follow(run: Run, limits: Thresholds) -> tuple[Progress, dict[str, Any]]:
@@ -46,9 +47,9 @@ def follow(run: Run, limits: Thresholds) -> tuple[Progress, dict[str, Any]]:
     first = clock.column(new[0].start + 1) if new else clock.count
     stops = continued(earlier, new, moved_before=bool(motion.moving[resume:first].any()))
     rhythm = Rhythm(stops, limits, clock.step)
-    judged = rhythm.judged(settled)
+    judged = _with_long_starts(rhythm.judged(settled), run, heard)
 
-    redone, from_scratch, redoing = counters.redone(run, memory.get("redoing", []))
+    redone, from_scratch, redoing = counters.redone(run, effort.idle, memory.get("redoing", []))
     work = [
         Stretch(clock.time(first - 1), clock.time(end - 1), Phase.TRAINING)
         for first, end in runs_of(motion.moving)
@@ -92,6 +93,23 @@ def follow(run: Run, limits: Thresholds) -> tuple[Progress, dict[str, Any]]:
         "waiting_watts": watts,
         "redoing": redoing,
     }
+
+
+def _with_long_starts(stops: list[Stop], run: Run, heard: counters.Testimony) -> list[Stop]:
+    """GPUs that rested from a pod's start to its first step were waiting for the start-up."""
+    clock, excused = run.clock, set()
+    for group in unbroken([stop for stop in stops if stop.starting and not stop.open]):
+        end = group[-1].end
+        began = max((start for start in run.starts if start < end), default=-np.inf)
+        soon = (clock.times > end) & (clock.times <= end + WARM_UP_SECONDS)
+        unbroken_since = group[0].start <= began + 2 * clock.step + NOTICED_SECONDS
+        stepped = (heard.says[soon] == counters.MOVED).any()
+        if stepped and unbroken_since and end - began <= LONGEST_START_SECONDS:
+            excused |= {s.start for s in group if s.at_rest and s.start >= began - 2 * clock.step}
+    return [
+        msgspec.structs.replace(stop, phase=Phase.STARTING) if stop.start in excused else stop
+        for stop in stops
+    ]
 
 
 def _up_to(stops: list[Stop], moment: float) -> list[Stop]:

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.lib.stride_tricks import sliding_window_view
 
 from diagnosis import arrays
 from diagnosis.run import Clock, Mask, Metric, Run, Values
 from diagnosis.spells import runs_of
-from diagnosis.timeline import Stretch
+from diagnosis.timeline import ANEW, Stretch
 from diagnosis.vocabulary import Phase, Witness
 
 # What a metric says in a column. Of several, the highest counts; NaN is no word at all.
@@ -132,7 +133,9 @@ def _usual(waits: Values, otherwise: float) -> Values:
     return np.fmax(np.fmax(np.where(np.isnan(earlier), otherwise, earlier), later), 1)
 
 
-def redone(run: Run, remembered: list[float]) -> tuple[list[Stretch], list[float], list[float]]:
+def redone(
+    run: Run, idle: Mask, remembered: list[float]
+) -> tuple[list[Stretch], list[float], list[float]]:
     """The stretches in which steps are made again, when it began from nothing, and a memory."""
     step, clock = run.training.step, run.training.clock
     if not step:
@@ -145,8 +148,9 @@ def redone(run: Run, remembered: list[float]) -> tuple[list[Stretch], list[float
         if low < high * FROM_SCRATCH:
             scratch.append(at)
             # A count that begins again with each epoch or process says nothing of lost work.
-            restarted = any(abs(start - at) < 1800 for start in run.starts[1:])
-            if step.name.endswith("_total") or not restarted:
+            rested = idle[np.abs(run.clock.times - at) <= 2 * run.clock.step].any()
+            relaunched = rested or np.isnan(line[column - 1]) or _in_a_new_pod(run, at)
+            if step.name.endswith("_total") or not relaunched:
                 continue
         falls.append([at, high, low])
     if remembered and not (falls and falls[0][0] <= remembered[0] + clock.step):
@@ -156,9 +160,18 @@ def redone(run: Run, remembered: list[float]) -> tuple[list[Stretch], list[float
     for at, high, low in falls:
         past = np.flatnonzero((clock.times > at) & (line > high))
         end = clock.time(past[0] - 1) if len(past) else clock.last
+        if stretches and stretches[-1].reason == ANEW and at < stretches[-1].end:
+            stretches[-1] = replace(stretches[-1], end=at)
         if stretches and at < stretches[-1].end:
             at = stretches[-1].end
         if at < end:
-            stretches.append(Stretch(at, end, Phase.REDONE, steps=round(high - low)))
+            # The same pod may as well have begun another run. Only the rest of its life tells.
+            anew = low < high * FROM_SCRATCH and not _in_a_new_pod(run, at)
+            phase, reason = (Phase.TRAINING, ANEW) if anew else (Phase.REDONE, "")
+            stretches.append(Stretch(at, end, phase, reason, round(high - low)))
             ongoing = [at, high, low]
     return stretches, scratch, ongoing if stretches and stretches[-1].end > clock.first else []
+
+
+def _in_a_new_pod(run: Run, at: float) -> bool:
+    return any(abs(start - at) < 1800 for start in run.starts[1:])

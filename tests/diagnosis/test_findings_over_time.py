@@ -1,9 +1,12 @@
 """One cause gives one finding, which neither flaps nor outlives it, as the window slides on."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
 from diagnosis import verdicts
+from diagnosis.goodput.runs import steps_redone, with_fresh_starts
 from diagnosis.models import Verdict
 from diagnosis.timeline import stretches_of
 from diagnosis.tracking import moment
@@ -200,3 +203,46 @@ def test_a_muted_finding_does_not_count_even_when_it_comes_back(task, look):
 
     assert look(story, 45, 60, 95).state == "muted"
     assert [finding.muted_by for finding in task.findings.all()] == ["user-17", "user-17"]
+
+
+def _minutes_by_class(verdict):
+    stretches, minutes = with_fresh_starts(stretches_of(verdict), verdict.last_step), Counter()
+    for each in stretches:
+        minutes[each.phase] += (each.end - each.start) / 60
+    return minutes, steps_redone(stretches)
+
+
+@pytest.mark.parametrize(
+    ("second_life", "rest", "redone"),
+    [(105, 5, 40), (40, 5, 0), (25, 5, 0), (105, 0, 0)],
+    ids=["a restart", "a sweep's next trial", "a shorter stage", "the same process"],
+)
+def test_a_count_from_zero_in_one_pod_is_redone_once_it_goes_further(
+    look, second_life, rest, redone
+):
+    steps = np.r_[np.arange(41), [np.nan] * rest, np.arange(second_life)] * 30
+    story = Story(minutes=len(steps)).set(41, 41 + rest, utilization=0, memory_bytes=0)
+    story.metric("step", steps).starts = (at(-1),)
+    minutes, steps = _minutes_by_class(look(story, *range(10, len(steps), 5), len(steps)))
+
+    assert (minutes["redone"], steps) == (pytest.approx(redone, abs=1), redone * 30)
+
+
+def test_steps_that_are_redone_around_a_pause_count_once(look):
+    story = Story(minutes=120).set(40, 46, utilization=0).set(55, 59, utilization=0, watts=70)
+    steps = np.r_[np.arange(40), [np.nan] * 6, np.arange(20, 29), [28] * 4, np.arange(29, 90)]
+    minutes, steps = _minutes_by_class(look(story.metric("step", steps * 30), 50, 80, 119))
+
+    assert (minutes["pause"] > 0, steps) == (True, 19 * 30)
+
+
+@pytest.mark.parametrize("counter", [np.nan, 0], ids=["no counter yet", "a counter at zero"])
+@pytest.mark.parametrize(("wait", "starting"), [(50, 50), (100, 100), (180, 0)])
+def test_a_long_wait_was_start_up_once_the_first_step_ends_it(task, look, counter, wait, starting):
+    story = Story(minutes=wait + 90).set(0, wait, utilization=0, watts=70, tensor=0)
+    story.metric("step", np.r_[[counter] * wait, np.arange(1, 91) * 30]).starts = (at(-1),)
+
+    assert look(story, *range(10, wait, 10), wait - 1).state == "abnormal"
+    minutes, _ = _minutes_by_class(look(story, *range(wait + 1, wait + 90, 8)))
+    assert minutes["starting"] == pytest.approx(starting, abs=2)
+    assert task.findings.exists() == (not starting)
