@@ -90,7 +90,7 @@ def last_ending(logs: Sequence[Log]) -> Ending:
         stopped = False
         well = not died and all(error.aside or error.harmless for error in log.errors)
         for error in log.errors:
-            if well and error.aside and _lines_after(error, log):
+            if well and error.aside and _goes_on_after(error, log):
                 continue
             if _outlived(error, log, died) or (finished and not _is_final(error)):
                 continue
@@ -152,6 +152,10 @@ def _outlived(error: Error, log: Log, died: bool) -> bool:
         return True
     local = error.message.role in (Role.ROOT, Role.HINT)
     return local and not died and _lines_after(error, log) > QUIET_LINES
+
+
+def _goes_on_after(error: Error, log: Log) -> bool:
+    return _lines_after(error, log) > 0 and error.exception not in log.last_words
 
 
 def _lines_after(error: Error, log: Log) -> int:

@@ -1,7 +1,7 @@
 """Turns a log's lines into its errors, its exits and its signs of life."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 
 from agent.evidence.lines import plain
@@ -90,10 +90,12 @@ class LogReader:
                 telling |= self._hear(speaker, words, line)
         return telling
 
-    def finish(self, last_words: Iterable[str] = ()) -> Log:
+    def finish(self, last_words: Sequence[str] = ()) -> Log:
         """A log without errors may end by saying that the job finished, which others do not."""
         faultless = not self.log.exits and all(error.aside for error in self.log.errors)
         self.log.finished |= faultless and any(map(_FINISH.search, last_words))
+        self.log.last_words = next(filter(None, (plain(w).strip() for w in last_words[::-1])), "")
+        self.log.stopped_pids = {pid for _, pid in self._launchers.stopping}
         self.log.has_torchrun = self._launchers.saw_torchrun
         self.log.context += self._launchers.stopping.values()
         for speaker, traceback in self._printing.items():
@@ -225,10 +227,8 @@ class LogReader:
         by_torch = f"[rank{speaker.rank}]:" in line.text and not traceback.preamble
         if not (quoted or fatal or by_torch):
             error.harmless |= message is PLAIN_EXCEPTION and traceback.of_a_helper
-            just_before = (
-                said if (traceback.lines[0].number or 0) - (said_at.number or 0) < 3 else ""
-            )
-            introduced = _QUOTED_NEXT.search(traceback.preamble or just_before)
+            near = (traceback.lines[0].number or 0) - (said_at.number or 0) < 3
+            introduced = _QUOTED_NEXT.search(traceback.preamble or said * near)
             # A job that is itself a snippet may fail before it prints anything.
             snippet = traceback.of_a_snippet and traceback.lines[0].number != 1
             error.aside = message is PLAIN_EXCEPTION and bool(introduced or snippet)

@@ -66,7 +66,9 @@ class Log:
     context: list[Line] = field(default_factory=list)
     life: int = 0
     last_number: int = 0
+    last_words: str = ""  # Its last line that is not blank.
     finished: bool = False
+    stopped_pids: set[int] = field(default_factory=set)  # The workers that torchrun told to stop.
     has_torchrun: bool = False
 
     @property

@@ -57,7 +57,7 @@ def scan_kept(reader: LogReader, lines: Sequence[tuple[int, str, int | None]]) -
         if shape in telling or number <= reader.follow_until or reader.wants_life:
             reader.read(number, text, rank)
     reader.log.last_number = lines[-1][0] if lines else 0
-    return reader.finish(text for _, text, _ in lines[-20:])
+    return reader.finish([text for _, text, _ in lines[-20:]])
 
 
 class _Scanner:

@@ -44,7 +44,7 @@ def explain_timeout(ending: Ending) -> Explanation:
         int(r) for e in reports for ranks in _BARRIER.findall(e.text) for r in ranks.split(",")
     }
     silent = _silent(ending, waiting, victims)
-    ranks = named or set(behind) or (silent if silent <= _seen_to_the_end(ending) else set())
+    ranks = named or set(behind) or (silent if _seen_to_the_end(ending, silent) else set())
     waiters = name_ranks(victims - ranks, "the ranks")
     if ranks:
         summary = f"{name_ranks(ranks)} never reached a collective, in which {waiters} timed out"
@@ -131,10 +131,14 @@ def _behind(ending: Ending, reports: list[Error], victims: set[int]) -> dict[int
     return behind if len(behind) <= len(victims) else {}
 
 
-def _seen_to_the_end(ending: Ending) -> set[int | None]:
-    """The ranks whose timeout would show. Any other may only be missing from a part of a log."""
+def _seen_to_the_end(ending: Ending, ranks: set[int]) -> bool:
+    """Whether their timeouts would show. A rank may only be missing from a part of a log."""
     stopped = ending.ranks_of([e for e in ending.exits if e.code < 0])
-    return {*stopped, *ending.victims, *(ending.rank_of(log.speaker) for log in ending.logs)}
+    unseen = ranks - stopped - ending.victims - {ending.rank_of(e.speaker) for e in ending.logs}
+    # Older torchruns leave the workers that they stopped out of their summary.
+    listed = {e.pid for e in ending.exits if e.final}
+    unlisted = sum(len(log.stopped_pids - listed) for log in ending.logs) if listed else 0
+    return len(unseen) in (0, unlisted)
 
 
 def _silent(ending: Ending, waiting: list[Error], victims: set[int]) -> set[int]:

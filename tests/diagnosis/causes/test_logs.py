@@ -393,6 +393,12 @@ STORIES = {
         "".join(map(watchdog, (0, 2, 3, 4))),
         ("collective-timeout", [], None),
     ),
+    "an older torchrun does not list the rank that it stopped": (
+        "".join(map(watchdog, (0, 2, 3)))
+        + "Sending process 501 closing signal SIGTERM\n"
+        + torchrun_summary({0: -6, 2: -6, 3: -6}),
+        ("collective-timeout", [1], None),
+    ),
     "a rank's timeout is cut off, and its exit shows that it had one": (
         "".join(map(watchdog, (0, 2, 3))) + torchrun_summary({0: 1, 1: 1, 2: 1, 3: 1}),
         ("collective-timeout", [], None),
