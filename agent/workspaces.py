@@ -56,16 +56,20 @@ class Workspace:
 TEXT_KEYS = tuple(each.name for each in fields(Workspace) if each.name != "headers")
 
 
-def parse_workspaces(value: Any) -> tuple[Workspace, ...]:
-    """Read a list of `{user, passwd, url}`, or that list as a JSON string."""
+def entries_of(value: Any) -> list[Any]:
     if isinstance(value, str):
         value = _unwrap(value)
     if isinstance(value, dict):
         value = [value]
     if not isinstance(value, (list, type(None))):
         raise ConfigError('must be a list like [{"user": "...", "passwd": "...", "url": "..."}]')
+    return value or []
+
+
+def parse_workspaces(value: Any) -> tuple[Workspace, ...]:
+    """Read a list of `{user, passwd, url}`, or that list as a JSON string."""
     workspaces: dict[str, Workspace] = {}
-    for index, entry in enumerate(value or []):
+    for index, entry in enumerate(entries_of(value)):
         try:
             workspace = _workspace(entry)
             if workspaces.setdefault(workspace.key, workspace) != workspace:

@@ -1,5 +1,6 @@
 """Saving custom commands, and turning any command into the work that an agent is sent."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
@@ -8,7 +9,8 @@ from django.db import transaction
 from rest_framework.exceptions import ValidationError
 
 from agent.commands.output import MASK
-from agent.workspaces import ConfigError, parse_workspaces
+from agent.workspaces import ConfigError, Workspace, entries_of, parse_workspaces
+from common.local_prometheus import login_for
 from jobs import audit, builtins
 from jobs.models import Command
 from jobs.models.commands import Language
@@ -139,6 +141,10 @@ def prepare_work(command: Command, given: Mapping[str, Any]) -> tuple[dict, dict
         plain = {name: value.value for name, value in values.items()}
         if plain.get(builtins.WORKSPACES) is not None:
             public[builtins.WORKSPACES] = _public_workspaces(plain[builtins.WORKSPACES])
+            entries = entries_of(plain[builtins.WORKSPACES])
+            if (completed := [_with_login(entry) for entry in entries]) != entries:
+                plain[builtins.WORKSPACES] = completed
+                work["secrets"] = sorted(secrets | embedded_secrets(json.dumps(completed)))
         return {**work, "name": command.slug, "parameters": plain}, public
     try:
         script = read_script(command.language, content := tidy(command.content))
@@ -152,6 +158,15 @@ def prepare_work(command: Command, given: Mapping[str, Any]) -> tuple[dict, dict
         work["values"] = {reference: asdict(values[name]) for reference, name in references}
         work["source"] = content
     return {**work, "script": script.text}, public
+
+
+def _with_login(entry: dict[str, Any]) -> dict[str, Any]:
+    """No page shows the local Prometheus's password, so its address alone must do."""
+    [workspace] = parse_workspaces(entry)
+    login = login_for(workspace.url)
+    if not login or workspace != Workspace(workspace.url):
+        return entry
+    return {**entry, "user": login[0], "passwd": login[1]}
 
 
 def _public_workspaces(entries: Any) -> list[dict[str, str]]:

@@ -3,14 +3,13 @@
 import sys
 import time
 
-import requests
-
 from console.demo import slurm
 from console.demo.agents import start_agents
 from console.demo.cluster import DEFAULT_GPUS, Demo, agent_nodes, sysfs_roots
 from console.demo.evidence import start_collecting
 from console.errors import StartError
 from console.local.children import answers, reserve_port
+from console.local.prometheus import newest_sample
 from console.local.stack import Stack
 from simulator import Simulation, load_history
 from simulator.backfill import HistoryError
@@ -92,7 +91,7 @@ def _reporter_token(cluster: Cluster) -> str:
 
 def _catch_up(stack: Stack, simulation: Simulation) -> None:
     """Write what was not scraped in the last six hours: all of it, on the first start."""
-    start = max(time.time() - HISTORY_SECONDS, _newest_sample(stack.prometheus_url) + 1)
+    start = max(time.time() - HISTORY_SECONDS, newest_sample(stack.prometheus_url) + 1)
     if (hours := (time.time() - start) / 3600) > 0.5:
         stack.say(f"Simulating {hours:.1f} hours of history for {simulation.cluster.gpus} GPUs")
     try:
@@ -102,10 +101,3 @@ def _catch_up(stack: Stack, simulation: Simulation) -> None:
             start = end + 0.001
     except HistoryError as error:
         raise StartError(str(error)) from None
-
-
-def _newest_sample(prometheus_url: str) -> float:
-    with requests.Session() as session:
-        session.trust_env = False
-        reply = session.get(f"{prometheus_url}/api/v1/status/tsdb", timeout=120)
-    return float(reply.json()["data"]["headStats"]["maxTime"] / 1000)

@@ -12,6 +12,7 @@ from agent.hardware.readings import GPUS, HOST, target_labels
 from agent.remote_write.client import Client, WriteError
 from agent.remote_write.encoding import Series, encode, reading, stamp
 from agent.workspaces import parse_workspaces
+from common.local_prometheus import login_for
 from console.local.folder import DataFolder
 from jobs.protocol.views import RefusedError, calling_agent, endpoint, read_message
 from monitoring.catalogue.types import Exporter
@@ -58,7 +59,8 @@ def receive(request: HttpRequest) -> dict[str, Any]:
 
 
 def _write(url: str, body: bytes) -> None:
-    client = Client(parse_workspaces([{"url": url}])[0])
+    user, password = login_for(url) or ("", "")
+    client = Client(parse_workspaces([{"url": url, "user": user, "passwd": password}])[0])
     try:
         client.write(body)
     finally:

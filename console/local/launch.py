@@ -123,6 +123,8 @@ def _start_console(
         raise StartError(f"{folder.path} holds real data. Give the demo a --data-dir of its own.")
     admin = first_start.ensure_admin(folder)
     cluster, prometheus = start_prometheus(options.prometheus, supervisor)
+    if prometheus and not prometheus.is_open:
+        prometheus.take_backlog()
     url = _address(options, lambda: "::1" if ":" in options.host else LOOPBACK)
     stack = Stack(folder, supervisor, url, cluster, folder.read("admin-token"), first)
     if populate:
@@ -140,7 +142,7 @@ def _start_console(
     lines = {
         "Sign in": sign_in_link(admin) if admin else "There is no admin: see `trainvitals sign-in`",
         "API token": folder.path / "admin-token",
-        "Prometheus": cluster.prometheus_url + (" (local)" if prometheus else ""),
+        "Prometheus": cluster.prometheus_url + (prometheus.remark if prometheus else ""),
         "Logs": folder.path / "logs",
     }
     program = "trainvitals" if shutil.which("trainvitals") else sys.argv[0]

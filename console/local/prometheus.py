@@ -1,15 +1,23 @@
 """The Prometheus that `up` and `demo` run where they are given none."""
 
 import contextlib
+import hmac
 import json
 import re
 import signal
 import subprocess
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
+import bcrypt
+import requests
+from django.conf import settings
+
+from agent.remote_write.outbox import LONGEST_BACKOFF_SECONDS
+from common.local_prometheus import URL_FILE, USER
 from console import conf
 from console.local.children import LOOPBACK, Child, answers, reserve_port
 from console.local.folder import DataFolder
@@ -21,8 +29,10 @@ if TYPE_CHECKING:
     from tasks.models import Cluster
 
 SCRAPE_INTERVAL = "15s"
-# How late an agent's spool may arrive.
-BACKLOG = "2d"
+# How late an agent's samples may arrive while newer ones do. Its default spool holds about as much.
+BACKLOG_HOURS = 18
+# An agent whose workspace was away has tried again within this time.
+AGENTS_RETURN_SECONDS = LONGEST_BACKOFF_SECONDS + 2
 
 
 class LocalPrometheus(Child):
@@ -30,10 +40,12 @@ class LocalPrometheus(Child):
 
     def __init__(self, folder: DataFolder, port: int) -> None:
         self.folder, self.url = folder, f"http://{LOOPBACK}:{port}"
+        # The demo's data is made up, and is there to be looked at.
+        self.is_open = folder.state.get("made_by") == "demo"
         home = folder.path / "prometheus"
         (home / "targets").mkdir(parents=True, exist_ok=True)
         program = find_program("prometheus", say=say)
-        self._takes_backlog = _version(program) >= (2, 39)
+        self._takes_any_order = _version(program) >= (2, 39)
         self._configure([])
         command: list[str | Path] = [
             program,
@@ -45,14 +57,51 @@ class LocalPrometheus(Child):
             # By default any web page in the user's browser could read it.
             "--web.cors.origin=none",
         ]
+        self._login_url = self.url
+        if not self.is_open:
+            self._login_url = self._set_password(port)
+            command.append("--web.config.file=web.yml")
+        if not (self.is_open or self._takes_any_order):
+            # Such a version takes what is up to half a block older than its newest sample.
+            command.append(f"--storage.tsdb.min-block-duration={2 * BACKLOG_HOURS}h")
         super().__init__(
             "prometheus",
             command,
             folder.log("prometheus"),
             cwd=home,
-            ready=lambda: answers(f"{self.url}/-/ready"),
+            ready=lambda: answers(f"{self._login_url}/-/ready"),
             stops_last=True,
         )
+
+    @property
+    def remark(self) -> str:
+        login = "" if self.is_open else f"; its login is in {self.folder.path / URL_FILE}"
+        return f" (local{login})"
+
+    def _set_password(self, port: int) -> str:
+        """The first is made from the folder's key, so that a restored backup has it too."""
+        password = (
+            urlsplit(self.folder.read(URL_FILE)).password
+            or hmac.new(
+                settings.ENCRYPTION_KEYS[0].encode(), b"local Prometheus", "sha256"
+            ).hexdigest()
+        )
+        # It is too long to guess, so the cheapest hash will do. bcrypt reads 72 bytes.
+        hashed = bcrypt.hashpw(unquote(password).encode()[:72], bcrypt.gensalt(4)).decode()
+        self.folder.write("prometheus/web.yml", json.dumps({"basic_auth_users": {USER: hashed}}))
+        url = f"http://{USER}:{password}@{LOOPBACK}:{port}"
+        self.folder.write(URL_FILE, url)
+        return url
+
+    def take_backlog(self) -> None:
+        """After a long stop, let agents catch up before a new sample makes theirs too old."""
+        newest, moved_at = newest_sample(self._login_url), time.monotonic()
+        while 0 < newest < time.time() - (BACKLOG_HOURS - 1) * 3600:
+            if time.monotonic() - moved_at > AGENTS_RETURN_SECONDS:
+                return
+            time.sleep(0.5)
+            if (now := newest_sample(self._login_url)) > newest:
+                newest, moved_at = now, time.monotonic()
 
     def scrape(self, jobs: list[dict[str, Any]]) -> None:
         own = {"job_name": "targets", "file_sd_configs": [{"files": ["targets/*.yml"]}]}
@@ -61,10 +110,18 @@ class LocalPrometheus(Child):
 
     def _configure(self, jobs: list[dict[str, Any]]) -> None:
         config = {"global": {"scrape_interval": SCRAPE_INTERVAL}, "scrape_configs": jobs}
-        if self._takes_backlog:
-            config["storage"] = {"tsdb": {"out_of_order_time_window": BACKLOG}}
+        if self._takes_any_order:
+            config["storage"] = {"tsdb": {"out_of_order_time_window": "2d"}}
         text = json.dumps(config, indent=2, ensure_ascii=False)
         self.folder.write("prometheus/config.yml", f"# Rewritten at each start.\n{text}")
+
+
+def newest_sample(url: str) -> float:
+    """Its time, which is negative while there is none."""
+    with requests.Session() as session:
+        session.trust_env = False
+        reply = session.get(f"{url}/api/v1/status/tsdb", timeout=120)
+    return float(reply.json()["data"]["headStats"]["maxTime"] / 1000)
 
 
 def _version(program: Path) -> tuple[int, ...]:

@@ -11,6 +11,7 @@ from requests.auth import AuthBase
 from requests.utils import get_environ_proxies
 
 from agent.connections import basic_auth, is_loopback
+from common.local_prometheus import login_for
 from monitoring import conf
 from monitoring.prometheus.amazon import SigV4, region_in
 from monitoring.prometheus.credentials import (
@@ -129,7 +130,8 @@ def _auth(cluster: Cluster) -> AuthBase | None:
     parts = urlsplit(cluster.prometheus_url)
     if parts.username:
         return Header(basic_auth(unquote(parts.username), unquote(parts.password or "")))
-    return None
+    login = login_for(cluster.prometheus_url)
+    return Header(basic_auth(*login)) if login else None
 
 
 def _adapter(cluster: Cluster, url: str) -> HTTPAdapter:

@@ -96,6 +96,10 @@ class Console(Server):
         return DataFolder(self.data_dir).state["prometheus_url"]
 
     @property
+    def prometheus_login_url(self):
+        return DataFolder(self.data_dir).read("prometheus/url")
+
+    @property
     def redis_url(self):
         return DataFolder(self.data_dir).state["redis_url"]
 

@@ -97,6 +97,7 @@ def test_an_admin_enables_second_level_monitoring_by_tag(console, jobs, agents, 
         config = json.loads(agents[node].config_path.read_text())
         assert config["PrometheusRdmaCounterCollectorEnabled"] is True
         assert config["PrometheusUserPasswordUrlList"][0]["url"] == console.prometheus_url
+        assert config["PrometheusUserPasswordUrlList"][0]["passwd"] not in admin.content()
         assert config["OtherProgram"] == {"keep": ["me", 1]}
         wait_until(lambda n=node: any(transmitted(jobs, task, n)[1]), "a burst", every=1)
         step, values = transmitted(jobs, task, node)

@@ -1,21 +1,13 @@
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import requests
 from django.utils import timezone
 
-from agent.remote_write.client import Client
-from agent.remote_write.encoding import Series, encode, reading, stamp
-from agent.workspaces import parse_workspaces
 from console.local import first_start
 from console.local.folder import DataFolder
 from console.local.programs import fill_once
-from console.local.prometheus import LocalPrometheus
 from console.local.redis_server import redis_socket
 from tasks.models import Cluster, Token
-from tests.rigs.processes import Server, free_port
-from tests.rigs.prometheus import program
 
 
 @pytest.fixture
@@ -76,18 +68,3 @@ def test_a_download_runs_once_for_all_who_ask_and_again_if_it_was_cut_short(tmp_
 
     assert runs == [tmp_path / "tool"]
     assert not (tmp_path / "tool/half").exists()
-
-
-def test_the_local_prometheus_takes_a_backlog_that_is_hours_old(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(program().parent), prepend=":")
-    folder = DataFolder(tmp_path)
-    folder.create()
-    local, now = LocalPrometheus(folder, free_port()), int(time.time())
-
-    with Server("prometheus", local.command, tmp_path / "log", cwd=local.cwd, ready=local.ready):
-        for node, moment in (("ash", now), ("birch", now - 5 * 3600)):
-            point = Series("m", {"node": node}), reading(1) + stamp(moment * 1000)
-            Client(parse_workspaces([{"url": local.url}])[0]).write(encode([point]))
-        found = requests.get(f"{local.url}/api/v1/query?query=m[1d]").json()["data"]["result"]
-
-    assert len(found) == 2

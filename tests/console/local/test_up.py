@@ -6,6 +6,7 @@ import signal
 import stat
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import redis
@@ -108,7 +109,10 @@ def test_the_local_prometheus_takes_writes_and_asks_the_console_what_to_scrape(c
     }
     assert console.api.post("tasks/", json=task).status_code == 201
 
-    api = Api(console.prometheus_url)
+    stranger, api = Api(console.prometheus_url), Api(console.prometheus_login_url)
+    assert stranger.get("query?query=up").status_code == 401
+    assert stranger.post("write", data=b"\0").status_code == 401
+    assert urlsplit(console.prometheus_login_url).password not in console.output
     wait_until(lambda: f"127.0.0.1:{port}" in api.get("targets").text, "the task's endpoint")
     assert api.post("write", data=b"\0").status_code == 204  # An empty batch.
 

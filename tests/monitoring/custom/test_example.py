@@ -58,7 +58,8 @@ def test_the_examples_falling_loss_shows_by_pod_and_endpoint_and_stays_after_it_
 
         def scrapes():
             query = {"query": f'train_loss{{split="train",trainvitals_task="{task_id}"}}[10m]'}
-            found = requests.get(f"{console.prometheus_url}/api/v1/query", query, timeout=30).json()
+            url = f"{console.prometheus_login_url}/api/v1/query"
+            found = requests.get(url, query, timeout=30).json()
             return {
                 series["metric"]["trainvitals_pod"]: [float(value) for _, value in series["values"]]
                 for series in found["data"]["result"]
