@@ -39,6 +39,8 @@ def _parser() -> argparse.ArgumentParser:
         return command
 
     _serve_options(add("serve", _serve, "Collect metrics and send them to the workspaces."))
+    enroll = add("enroll", _enroll, "Enrol with TRAINVITALS_ENROLLMENT_TOKEN, and exit.")
+    _enrolment_options(enroll, required=True)
     _run_options(add("run", _run, "Run a command as a task of the console."))
 
     _status_options(add("status", _status, STATUS_HELP))
@@ -73,10 +75,23 @@ def _serve_options(parser: argparse.ArgumentParser) -> None:
         help="with --console (/dev/kmsg)",
     )
     add("--listen", type=_address, default=CONTROL_ADDRESS, help=f"({CONTROL_ADDRESS})")
-    add("--state-dir", type=Path, default=_state_dir(), metavar="DIR", help="(%(default)s)")
     add("--pod-dir", type=Path, metavar="DIR", help="where pods find the profiler pause")
+    _enrolment_options(parser, required=False)
+    add("--no-readings", action="store_true", help="never stand in for a missing exporter")
+    add("--no-upgrade", action="store_true", help="never let the console replace this program")
+    _collect_option(parser)
+
+
+def _enrolment_options(parser: argparse.ArgumentParser, *, required: bool) -> None:
+    add = parser.add_argument
+    add("--state-dir", type=Path, default=_state_dir(), metavar="DIR", help="(%(default)s)")
     _node_option(parser)
-    add("--console", metavar="URL", help="take batch jobs; needs TRAINVITALS_ENROLLMENT_TOKEN once")
+    add(
+        "--console",
+        metavar="URL",
+        required=required,
+        help="take batch jobs; needs TRAINVITALS_ENROLLMENT_TOKEN once",
+    )
     add(
         "--commands",
         choices=("none", "builtin", "all"),
@@ -84,9 +99,6 @@ def _serve_options(parser: argparse.ArgumentParser) -> None:
         help="what the console may run here (builtin)",
     )
     add("--allow-http", action="store_true", help="accept a remote console without TLS")
-    add("--no-readings", action="store_true", help="never stand in for a missing exporter")
-    add("--no-upgrade", action="store_true", help="never let the console replace this program")
-    _collect_option(parser)
 
 
 def _run_options(parser: argparse.ArgumentParser) -> None:
@@ -178,6 +190,26 @@ def _serve(options: argparse.Namespace) -> int:
     from agent.serve import serve
 
     return serve(options)
+
+
+def _enroll(options: argparse.Namespace) -> int:
+    from agent.commands.client import CommandClient
+    from agent.commands.transport import ConsoleError
+
+    try:
+        options.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        CommandClient(
+            options.console,
+            options.node,
+            options.state_dir,
+            config_path="",  # It runs no command.
+            allowed=options.commands,
+            control_url="",
+            allow_http=options.allow_http,
+        ).join()
+    except (ConsoleError, OSError, ValueError) as error:
+        raise Fatal(f"cannot enrol {options.node}: {error}") from None
+    return 0
 
 
 def _run(options: argparse.Namespace) -> int:

@@ -112,6 +112,16 @@ class CommandClient:
         until_poll = max(0.0, self._poll_at - time.monotonic())
         return min(until_poll, _WATCH_SECONDS) if self._journal.entries() else until_poll
 
+    def join(self) -> None:
+        """Enrol, unless the console still knows this agent. Raises ConsoleError."""
+        if self._credential and self._credential.enrolled:
+            try:
+                return self._poll()
+            except ConsoleError as error:
+                if not (error.code == "unauthorized" and self._has_new_token()):
+                    raise
+        return self._enrol()
+
     def _has_new_token(self) -> bool:
         """A revoked agent stays out: the token that it came in with does not bring it back."""
         used = self._credential.enrollment_digest if self._credential else ""

@@ -1,10 +1,9 @@
 #!/bin/sh
 # Installs or upgrades trainvitals-agent as a systemd service. Settings, options and state are kept.
 #
-#   curl -fsSLO CONSOLE/agent/install.sh && sudo TRAINVITALS_ENROLLMENT_TOKEN=... sh install.sh \
-#       [--commands none|builtin|all] [--node NAME] [--console URL] [--allow-http]
+#   sudo sh install.sh [--commands none|builtin|all] [--node NAME] [--console URL] [--allow-http]
 #
-# Without a token the agent collects and sends, but takes no batch jobs.
+# Without TRAINVITALS_ENROLLMENT_TOKEN the agent collects and sends, but takes no batch jobs.
 set -eu
 
 console=@CONSOLE@
@@ -88,7 +87,15 @@ with open(path, "wb") as file:
     file.write(content)
 PYTHON
     chmod 755 "$program.new"
-    mv -f "$program.new" "$program"
+}
+
+# Done here and not by the service, so that the node never keeps a token that could enrol others.
+enrol() {
+    TRAINVITALS_ENROLLMENT_TOKEN=$token "$python" "$program.new" enroll --state-dir "$state" \
+        --console "$console" --commands "$commands" ${node:+--node "$node"} ${allow_http:+--allow-http} || {
+        rm -f "$program.new"
+        fail "nothing was installed"
+    }
 }
 
 write_settings() (
@@ -101,16 +108,16 @@ write_settings() (
     "PrometheusUserPasswordUrlList": []
 }
 JSON
-    if [ -n "$token" ]; then
-        others=$(grep -sv '^TRAINVITALS_ENROLLMENT_TOKEN=' "$settings/agent.env" || true)
-        printf '%s\n' ${others:+"$others"} "TRAINVITALS_ENROLLMENT_TOKEN=$token" >"$settings/agent.env"
+    touch "$settings/agent.env"
+    if grep -qs '"enrolled": true' "$state/credential.json"; then
+        sed -i '/^TRAINVITALS_ENROLLMENT_TOKEN=/d' "$settings/agent.env"
     fi
 )
 
 write_unit() {
     options="--config $settings/conf_plugin.json --state-dir $state --pod-dir $root/run/trainvitals"
     options="$options${node:+ --node $node}"
-    if [ -n "$token" ] || [ -e "$state/credential.json" ]; then
+    if [ -e "$state/credential.json" ]; then
         options="$options --console $console --commands $commands${allow_http:+ --allow-http}"
     fi
     mkdir -p "${unit%/*}"
@@ -140,6 +147,8 @@ main() {
     umask 022
     find_python
     download
+    [ -z "$token" ] || enrol
+    mv -f "$program.new" "$program"
     write_settings
     write_unit
     systemctl daemon-reload

@@ -50,10 +50,11 @@ def console_is_local() -> bool:
 
 def install_line(token: str, options: Options) -> str:
     # Piped straight into sh, a failed download would pass for an empty script that succeeds.
+    # In sudo's arguments, the token would show in every user's `ps` and in the system's log.
     return (
         f"script=$(curl -fsSL {shlex.quote(settings.PUBLIC_URL + '/agent/install.sh')}) && "
-        f"printf '%s\\n' \"$script\" | sudo TRAINVITALS_ENROLLMENT_TOKEN={token} "
-        f"sh -s -- {shlex.join(options.arguments())}"
+        f"printf '%s\\n' TRAINVITALS_ENROLLMENT_TOKEN={token} \"$script\" | "
+        f"sudo sh -s -- {shlex.join(options.arguments())}"
     )
 
 
@@ -165,4 +166,4 @@ def settle_installations() -> None:
 
 def _has_called_in(agent: Agent, row: Installation) -> bool:
     assert row.started_at
-    return agent.enrolled_at > row.created_at or agent.last_seen_at > row.started_at
+    return agent.last_seen_at > max(row.started_at, agent.enrolled_at)  # The script enrols it.

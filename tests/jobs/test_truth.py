@@ -13,7 +13,7 @@ from tests.rigs.fleet import enrolled
 
 @pytest.mark.parametrize(("status", "printed"), [(404, ""), (200, "t --commands builtin \\n\n")])
 def test_the_install_line_fails_if_its_download_does(settings, tmp_path, status, printed):
-    (tmp_path / "sudo").write_text('#!/bin/sh\nexec env "$@"\n')
+    (tmp_path / "sudo").write_text('#!/bin/sh\necho "$*" >&2; exec env "$@"\n')
     (tmp_path / "sudo").chmod(0o755)
     script = rb"""printf '%s\n' "$TRAINVITALS_ENROLLMENT_TOKEN $* "'\n'"""
     with StandIn(lambda request: (status, {}, script)) as console:
@@ -26,6 +26,7 @@ def test_the_install_line_fails_if_its_download_does(settings, tmp_path, status,
         )
 
     assert (done.returncode == 0, done.stdout) == (status == 200, printed)
+    assert "TOKEN" not in done.stderr  # Any user could read it in sudo's arguments.
 
 
 def test_a_setting_whose_job_failed_is_not_kept_and_replaces_none(jobs, cluster):

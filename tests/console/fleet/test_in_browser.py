@@ -212,7 +212,7 @@ def test_the_install_dialog_offers_custom_commands(console, admin):
     admin.get_by_role("button", name="Make the install line").click()
 
     line = re.compile(
-        r"install\.sh\) && .* sudo TRAINVITALS_ENROLLMENT_TOKEN=tv_\S+ .* --commands all"
+        r"install\.sh\) && .* TRAINVITALS_ENROLLMENT_TOKEN=tv_\S+ .* sudo sh .* --commands all"
     )
     expect(admin.locator("#answer pre")).to_have_text(line)
     screenshots(admin, "install-script")

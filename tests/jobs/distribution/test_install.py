@@ -13,9 +13,17 @@ from tests.rigs.processes import clean_environment
 UNIT = "etc/systemd/system/trainvitals-agent.service"
 
 
+def answer(request, refused=()):
+    if request.path.endswith(".pyz"):
+        return 200, {}, bundle.build()
+    if request.path.endswith(refused):
+        return 401, {}, b'{"code": "unauthorized", "detail": "The console says no."}'
+    return 200, {}, b'{"protocol": 1, "poll_seconds": 15, "offers": [], "cancel": []}'
+
+
 @pytest.fixture
 def console():
-    with StandIn(lambda request: (200, {}, bundle.build())) as server:
+    with StandIn(answer) as server:
         yield server
 
 
@@ -46,14 +54,14 @@ def test_anyone_can_fetch_the_agent_with_a_checksum_that_the_script_holds_too(cl
     assert f"sha256={digest}" in client.get("/agent/install.sh").text
 
 
-def test_it_sets_up_a_unit_and_keeps_the_token_private(tmp_path, install, console):
+def test_it_sets_up_a_unit_and_leaves_the_token_nowhere(tmp_path, install, console):
     done = install("--commands", "all", "--node", "ash")
 
     assert f"Installed trainvitals-agent {VERSION}" in done.stdout, done.stderr
     unit = (tmp_path / UNIT).read_text()
     command = shlex.split(unit.partition("ExecStart=")[2].splitlines()[0])
     assert command[-6:] == ["--node", "ash", "--console", console.url, "--commands", "all"]
-    assert "tv_secret" not in unit
+    assert not [f for f in tmp_path.rglob("*") if f.is_file() and b"tv_secret" in f.read_bytes()]
     for name in ("agent.env", "conf_plugin.json"):
         assert (tmp_path / "etc/trainvitals" / name).stat().st_mode & 0o777 == 0o600
     assert (tmp_path / "systemctl.log").read_text().endswith("restart trainvitals-agent.service\n")
@@ -65,12 +73,34 @@ def test_it_sets_up_a_unit_and_keeps_the_token_private(tmp_path, install, consol
 
 def test_installing_again_keeps_the_settings(tmp_path, install):
     install()
-    write_files(tmp_path / "etc/trainvitals", {"conf_plugin.json": "{}", "agent.env": "A=b c\n"})
+    earlier = "A=b c\nTRAINVITALS_ENROLLMENT_TOKEN=tv_old\n"
+    write_files(tmp_path / "etc/trainvitals", {"conf_plugin.json": "{}", "agent.env": earlier})
 
     assert install(token="tv_new").returncode == 0
     assert (tmp_path / "etc/trainvitals/conf_plugin.json").read_text() == "{}"
     environment = (tmp_path / "etc/trainvitals/agent.env").read_text()
-    assert environment == "A=b c\nTRAINVITALS_ENROLLMENT_TOKEN=tv_new\n"
+    assert environment == "A=b c\n"
+
+
+def test_a_refused_enrolment_fails_it_with_the_reason(tmp_path, install, console):
+    console.respond = lambda request: answer(request, "/enroll")
+
+    done = install()
+
+    assert (done.returncode, "The console says no." in done.stderr) == (1, True)
+    assert not list((tmp_path / "usr/local/bin").iterdir())
+    assert not (tmp_path / UNIT).exists()
+
+
+def test_an_enrolled_node_needs_no_valid_token_and_a_revoked_one_a_new_one(install, console):
+    install()
+    console.respond = lambda request: answer(request, "/enroll")
+    assert install().returncode == 0
+
+    console.respond = lambda request: answer(request, "/poll")
+    assert install().returncode == 1
+    assert install(token="tv_new").returncode == 0
+    assert console.seen[-1].path.endswith("/enroll")
 
 
 def test_installing_again_keeps_the_options_that_are_not_given_anew(tmp_path, install):
