@@ -13,7 +13,7 @@ from monitoring.attribution.devices import rosters
 from monitoring.attribution.placements import Placement, Placements
 from monitoring.catalogue.faults import FOLLOWERS, standing_xids, vanished
 from monitoring.catalogue.types import Per
-from monitoring.frames.frame import Frame, Mask, Matrix, Window
+from monitoring.frames.frame import Frame, Mask, Matrix, Row, Window
 from monitoring.xids import FELL_OFF_THE_BUS
 
 RECENT_SECONDS = 300
@@ -81,17 +81,28 @@ class Census:
         self.readings, self.window = readings, readings.window
         self.times = np.minimum(self.window.times, readings.now)
         frames = (readings.utilization, readings.temperature, readings.lost)
-        seen = {Card(row.node, row.gpu) for frame in frames for row in frame.rows if row.node}
+        lists = {frame.rows for frame in frames}
+        seen = {Card(row.node, row.gpu) for rows in lists for row in rows if row.node}
         self.cards = sorted(seen.union(readings.inventory), key=_in_order)
         self.numbers = {card: number for number, card in enumerate(self.cards)}
         self.nodes, self.node_of = np.unique([c.node for c in self.cards], return_inverse=True)
         # A slow scrape must not make every GPU look silent between its samples.
         seconds = max(RECENT_SECONDS, 2.5 * readings.interval_seconds)
         self.recent_columns = max(int(seconds // self.window.step), 1)
+        self._places: dict[tuple[Row, ...], tuple[list[int], list[int]]] = {}
+
+    def _places_of(self, rows: tuple[Row, ...]) -> tuple[list[int], list[int]]:
+        """Which of the rows are of some card, and of which. Most signals have the same rows."""
+        if rows not in self._places:
+            numbers = [self.numbers.get(Card(row.node, row.gpu), -1) for row in rows]
+            kept = [place for place, number in enumerate(numbers) if number >= 0]
+            self._places[rows] = kept, [numbers[place] for place in kept]
+        return self._places[rows]
 
     def _by_card(self, frame: Frame, combine: str = "max", *, peaks: bool = False) -> Matrix:
-        frame = by_device(frame.where(lambda row: Card(row.node, row.gpu) in self.numbers))
-        numbers = [self.numbers[Card(row.node, row.gpu)] for row in frame.rows]
+        frame = by_device(frame)
+        kept, numbers = self._places_of(frame.rows)
+        frame = frame.take(kept)
         cells = frame.high if peaks else frame.values
         values = np.full((len(self.cards), self.window.count), np.nan, np.float32)
         if len(set(numbers)) == len(numbers):
@@ -106,15 +117,22 @@ class Census:
         return values
 
     def recently(self, happened: Mask) -> Mask:
-        counts = np.cumsum(happened.astype(np.int32), axis=1)
+        recent = happened.copy()
+        changing = np.flatnonzero(happened.any(axis=1) & ~happened.all(axis=1))
+        counts = np.cumsum(happened[changing], axis=1, dtype=np.int32)
         counts[:, self.recent_columns :] -= counts[:, : -self.recent_columns].copy()
-        return counts > 0
+        recent[changing] = counts > 0
+        return recent
 
     def latest(self, values: Matrix) -> Matrix:
         """Carry each value on over the gaps that follow it, while it is recent."""
-        known = ~np.isnan(values)
-        source = np.maximum.accumulate(np.where(known, np.arange(self.window.count), 0), axis=1)
-        return np.where(self.recently(known), np.take_along_axis(values, source, axis=1), np.nan)
+        carried = values.copy()
+        for _ in range(self.recent_columns - 1):
+            gaps = np.isnan(carried)
+            if not (reached := gaps[:, 1:] & ~gaps[:, :-1]).any():
+                break
+            carried[:, 1:][reached] = carried[:, :-1][reached]
+        return carried
 
     @cached_property
     def utilization(self) -> Matrix:
@@ -226,8 +244,8 @@ class Census:
     @cached_property
     def allocated_by_node(self) -> dict[str, np.ndarray]:
         """How many cards are held on each node, and under "" on no known node."""
-        identified = np.zeros((len(self.nodes), self.window.count), int)
-        np.add.at(identified, self.node_of, self.allocated)
+        firsts = np.flatnonzero(np.diff(self.node_of, prepend=-1))  # Cards are in order of node.
+        identified = np.add.reduceat(self.allocated, firsts, dtype=int)
         counts: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(self.window.count, int))
         counts.update(zip(self.nodes, identified, strict=True))
         sizes = dict(zip(self.nodes, np.bincount(self.node_of), strict=True))

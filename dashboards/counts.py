@@ -11,7 +11,8 @@ from datetime import datetime
 
 import numpy as np
 from django.db import IntegrityError, transaction
-from django.db.models import Max
+from django.db.models import Count, Max, Q, QuerySet, Sum
+from numpy.typing import NDArray
 
 from common import cache
 from dashboards import conf
@@ -24,7 +25,7 @@ from monitoring.events.searched import Account, forget
 from monitoring.frames.frame import BASE_STEP, Frame, Matrix, Row, Window, coarsen
 from monitoring.prometheus.client import PrometheusError, cluster_key
 from monitoring.store.cluster_reader import ClusterReader
-from tasks.models import Cluster, Pod
+from tasks.models import Cluster, Pod, Task
 
 HOUR = 3600
 COLUMNS = HOUR // BASE_STEP
@@ -161,7 +162,8 @@ def roll_up(cluster: Cluster, opens: int, *, background: bool = False) -> bytes:
         counts[FROM_PLACEMENTS : len(kept), forgotten] = kept[FROM_PLACEMENTS:, forgotten]
         # Nodes that became known since may have had events.
         nodes = MEASURES.index("gpu_nodes")
-        if not np.array_equal(kept[nodes], counts[nodes], equal_nan=True):
+        made = slice(max(earlier.settled_until - opens, 0) // BASE_STEP or None)
+        if not np.array_equal(kept[nodes, made], counts[nodes, made], equal_nan=True):
             forget(cluster, opens, opens + HOUR)
     # With no reading and no task on record, a count of tasks is unknown rather than zero.
     counts[:, np.isnan(counts[MEASURES.index("gpus_total")]) & (counts[0] == 0)] = np.nan
@@ -177,18 +179,30 @@ def roll_up(cluster: Cluster, opens: int, *, background: bool = False) -> bytes:
 
 def fingerprints(cluster: Cluster, start: float, end: float) -> dict[int, int]:
     """For each hour, a number that changes with the placements in it and the nodes known."""
-    nodes = cluster.nodes.count()
-    sums: dict[int, int] = defaultdict(lambda: nodes)
-    pods = pods_during(cluster.tasks.all(), start, end)
-    for started, ended, *what in pods.values_list(
-        "started_at", "ended_at", "task", "node", "gpus", "gpu_count"
-    ):
-        began, finished = _seconds((started, ended))
-        identity = zlib.crc32(repr(what).encode()) + 1
+    hours, nodes = _hours(start, end)[::-1], cluster.nodes.count()
+    start, end = hours[0], hours[-1] + HOUR
+    # Nearly all of a week's pods are of tasks that ended before this hour, and seldom change.
+    is_over = Q(ended_at__lt=moment(time.time() // HOUR * HOUR))
+    over = alive(cluster.tasks.filter(is_over), start, end)
+    stamp = over.aggregate(Count("pk"), Sum("pk"), Sum("placement_revision"))
+    key = cache.key_of("hour-sums", cluster_key(cluster), start, end, stamp)
+    kept = cache.shared(key, lambda: (_sums(over, start, end).tobytes(), HOUR), 60)
+    sums = np.frombuffer(kept, np.uint64) + _sums(cluster.tasks.exclude(is_over), start, end)
+    return {opens: (nodes + int(total)) % 2**62 for opens, total in zip(hours, sums, strict=True)}
+
+
+def _sums(tasks: QuerySet[Task], start: int, end: int) -> NDArray[np.uint64]:
+    """For each hour, oldest first: its pods' identities, weighted by when in it they ran."""
+    fields = ("started_at", "ended_at", "task", "node", "gpus", "gpu_count")
+    identities: defaultdict[tuple[float, ...], int] = defaultdict(int)
+    for started, ended, *what in pods_during(tasks, start, end).values_list(*fields).iterator():
+        identities[tuple(_seconds((started, ended)))] += zlib.crc32(repr(what).encode()) + 1
+    sums = [0] * ((end - start) // HOUR)
+    for (began, finished), identity in identities.items():
         for opens in _hours(max(began, start), min(finished, end)):
             seconds = int(min(finished, opens + HOUR) - opens + 7 * (max(began, opens) - opens))
-            sums[opens] = (sums[opens] + identity * (seconds + 1)) % 2**62
-    return sums
+            sums[(opens - start) // HOUR] += identity * (seconds + 1)
+    return np.array([total % 2**62 for total in sums], np.uint64)
 
 
 def keep_up(cluster: Cluster, budget_seconds: float) -> None:
@@ -204,7 +218,7 @@ def keep_up(cluster: Cluster, budget_seconds: float) -> None:
     }
     newest_pod = _newest_pod()
     wanted = fingerprints(cluster, now - BACKFILL_SECONDS - HOUR, now + HOUR)
-    good = [opens for opens, how in made.items() if how == (wanted[opens], source, True)]
+    good = [opens for opens, how in made.items() if how == (wanted.get(opens), source, True)]
     stored.filter(opens__in=good).update(newest_pod=newest_pod)
     for opens in sorted({*_hours(now - BACKFILL_SECONDS, now)} - {*good}, reverse=True):
         _roll_up_once(cluster, opens, background=True)

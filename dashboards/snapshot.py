@@ -157,21 +157,22 @@ def summarise(census: Census, node_ids: dict[str, int], minutes: int) -> Snapsho
     utilization = mean_where(census.utilization[:, recent], measured, axis=1)
     temperature = np.where(census.lost[:, -1], np.nan, census.latest(census.temperature)[:, -1])
     nodes: dict[str, NodeState] = {}
-    for number, card in enumerate(census.cards):
+    states = (_healths(census), utilization.tolist(), temperature.tolist(), census.used[:, -1])
+    for number, (card, health, percent, degrees, used) in enumerate(
+        zip(census.cards, *states, strict=True)
+    ):
         if card.node not in nodes:
             allocated = int(census.allocated_by_node[card.node][-1])
             nodes[card.node] = NodeState(node_ids.get(card.node, 0), card.node, [], allocated)
-        health, fault = _health(census, number)
         nodes[card.node].gpus.append(
             Gpu(
                 card.gpu,
-                health,
-                fault,
+                *health,
                 allocated=number in tasks,
-                utilization=_rounded(utilization[number]),
-                temperature=_rounded(temperature[number]),
+                utilization=_rounded(percent),
+                temperature=_rounded(degrees),
                 tasks=tuple(sorted(tasks.get(number, ()))),
-                used=bool(census.used[number, -1]),
+                used=bool(used),
             )
         )
 
@@ -188,13 +189,16 @@ def summarise(census: Census, node_ids: dict[str, int], minutes: int) -> Snapsho
     return Snapshot(at, list(nodes.values()), workers, counts, has_xid, has_health=has_health)
 
 
-def _health(census: Census, number: int) -> tuple[str, str]:
-    for why, cards in census.faults.items():
-        if cards[number, -1]:
-            return "faulty", why.format(xid=census.xid[number, -1])
-    if not census.reporting[number, -1]:
-        return "unmeasured", ""
-    return "throttled" if census.throttled[number, -1] else "healthy", ""
+def _healths(census: Census) -> list[tuple[str, str]]:
+    """Each card's health, and its fault if it has one."""
+    well = np.where(census.throttled[:, -1], "throttled", "healthy")
+    healths = [
+        (each, "") for each in np.where(census.reporting[:, -1], well, "unmeasured").tolist()
+    ]
+    for why, cards in reversed(census.faults.items()):
+        for number in np.flatnonzero(cards[:, -1]):
+            healths[number] = "faulty", why.format(xid=census.xid[number, -1])
+    return healths
 
 
 def _worker(census: Census, holder: Holder, window_start: float) -> Worker:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from monitoring.catalogue import anomalies, gpu
 from monitoring.catalogue.types import Exporter, Source
@@ -42,20 +41,27 @@ class Queries:
         self.kube_interval = self.survey.interval_of(Exporter.KUBE)
         self._matchers = self.survey.dialect.extra_matchers
         self._namespaces: tuple[Matcher, ...] = ()
+        self._lasts: dict[Source, Values] = {}
 
     def gpus(self) -> list[Presence]:
         """The series of as few metrics as show every card and every owner."""
         probes = {labels["__name__"] for labels in self.survey.series_of(Exporter.GPU)}
         found = [series for metric in sorted(probes) for series in self._gpu_presence(metric)]
-        known = {self._holding(series.labels) for series in found}
         for source in self.survey.sources_of(gpu.UTILIZATION):
             if source.metric in probes:
                 continue
-            listed = self._of_gpus(source)
-            if missing := {self._holding(labels) for labels, _ in listed} - known:
+            # Metrics with equal labels share one object, so most need no closer look.
+            seen = {id(series.labels) for series in found}
+            listed = self._last_of(source)
+            others = {self._holding(labels) for labels, _ in listed if id(labels) not in seen}
+            if others and others - {self._holding(series.labels) for series in found}:
                 found += self._gpu_presence(source.metric)
-                known |= missing
         return found
+
+    def _last_of(self, source: Source) -> Values:
+        if source not in self._lasts:
+            self._lasts[source] = self._of_gpus(source)
+        return self._lasts[source]
 
     def _holding(self, labels: Labels) -> tuple[str, ...]:
         card, owner = gpu_of(labels), self.survey.workloads.workload_of(labels)
@@ -70,24 +76,26 @@ class Queries:
             interval=self.gpu_interval,
             names=CARD_LABELS,
         )
-        return [
-            replace(one, labels=self._completed(one.labels, one.stretches[-1][1])) for one in found
-        ]
+        for one in found:
+            one.labels = self._completed(one.labels, one.stretches[-1][1])
+        return found
 
     def _completed(self, labels: Labels, moment: float) -> Labels:
         return self.survey.hosts.as_of(self.survey.completed(labels), moment)
 
     def _of_gpus(self, source: Source, seconds: float = 0, keep: str = "") -> Values:
-        found = self.latest(source.metric, source.match, seconds, keep)
+        found = self._over_time("last", source.metric, source.match, seconds, keep, shared=True)
         return [(self._completed(labels, self.end), value) for labels, value in found]
 
-    def utilization(self) -> Values:
-        """Each series' newest percent, where that is plausible."""
+    def utilization(self, *, recent: bool) -> Values:
+        """Each series' last percent, where that is plausible. `recent` costs more queries."""
         seconds = max(60, 3 * self.gpu_interval)
         return [
             (labels, value * source.factor if value <= 1 else value)
             for source in self.survey.sources_of(gpu.UTILIZATION)
-            for labels, value in self._of_gpus(source, seconds)
+            for labels, value in (
+                self._of_gpus(source, seconds) if recent else self._last_of(source)
+            )
             if 0 <= value <= 100
         ]
 
@@ -107,14 +115,24 @@ class Queries:
         return self._over_time("last", metric, matchers, seconds, keep)
 
     def _over_time(
-        self, function: str, metric: str, matchers: Sequence[Matcher], seconds: float, keep: str
+        self,
+        function: str,
+        metric: str,
+        matchers: Sequence[Matcher],
+        seconds: float,
+        keep: str,
+        *,
+        shared: bool = False,
     ) -> Values:
         window = math.ceil(seconds or self.end - self.start)
         chosen = selector(metric, [*self._matchers, *matchers])
-        return self._values(f"{function}_over_time({chosen}[{window}s]) {keep}", of=chosen)
+        query = f"{function}_over_time({chosen}[{window}s]) {keep}"
+        return self._values(query, of=chosen, only_metric=metric if shared else "")
 
-    def _values(self, query: str, at: float | None = None, of: Selector | None = None) -> Values:
-        samples = self.prometheus.instant(query, at or self.end, of=of)
+    def _values(
+        self, query: str, at: float | None = None, of: Selector | None = None, only_metric: str = ""
+    ) -> Values:
+        samples = self.prometheus.instant(query, at or self.end, only_metric, of)
         return list(zip(samples.labels, samples.values.tolist(), strict=True))
 
     def gpu_requests(self) -> Values:

@@ -8,11 +8,12 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from monitoring.frames.samples import Labels
+from monitoring.frames.samples import Labels, Samples
 from monitoring.prometheus.client import Prometheus
 from monitoring.promql import Matcher, one_of, selector
 
@@ -32,8 +33,6 @@ class Presence:
     labels: Labels
     # The first and last sample of each unbroken stretch, oldest first.
     stretches: list[Stretch] = field(default_factory=list)
-    # Known only where the last sample was read.
-    last_value: float = math.nan
 
 
 def joined(stretches: list[Stretch], gap_seconds: float) -> list[Stretch]:
@@ -56,23 +55,28 @@ def presence(
     interval: float,
     names: Sequence[str],
 ) -> list[Presence]:
-    """`names` are the labels, best first, by which to ask for a few series among many."""
+    """`names` are the labels, best first, by which to ask for a few series among many.
+
+    The series' labels may be shared: do not change them.
+    """
     start, end = span
     bucket = math.ceil(max(MIN_BUCKET_SECONDS, SAMPLES_PER_BUCKET * interval))
     found: dict[SeriesKey, Presence] = {}
     gap = 2.5 * interval
 
-    def read(extra: Sequence[Matcher], since: float, until: float) -> None:
+    def ask(extra: Sequence[Matcher], since: float, until: float) -> list[Presence]:
         chosen = selector(metric, [*matchers, *extra])
-        samples = prometheus.raw(chosen, max(since, start), min(until, end))
-        for labels, times, values in samples.each():
-            series = found.setdefault(key := _key(labels), Presence(dict(key)))
-            series.stretches += _stretches(times, gap)
-            series.last_value = values[-1]
+        samples = prometheus.raw(chosen, max(since, start), min(until, end), metric)
+        return list(map(Presence, samples.labels, _stretches_of_each(samples, gap)))
+
+    def read(extra: Sequence[Matcher], since: float, until: float) -> None:
+        for one in ask(extra, since, until):
+            found.setdefault(
+                key := _key(one.labels), Presence(dict(key))
+            ).stretches += one.stretches
 
     if end - start <= 2 * bucket:
-        read((), start, end)
-        return list(found.values())
+        return ask((), start, end)
     opens, closes = math.floor(start / bucket) * bucket, math.ceil(end / bucket) * bucket
     every = selector(metric, matchers)
     query = f"count_over_time({every}[{bucket}s])"
@@ -90,8 +94,7 @@ def presence(
             runs = _stretches(opens + bucket * positions[inner].astype(float), bucket)
             steady[_key(labels)] = [(first - bucket, last) for first, last in runs]
     if unsteady and counted.values.sum() <= SAMPLES_PER_QUERY * len(unsteady):
-        read((), start, end)
-        return list(found.values())
+        return ask((), start, end)
     for position in sorted(unsteady):
         until = opens + position * bucket
         wanted = unsteady[position]
@@ -117,6 +120,14 @@ def _stretches(times: NDArray[np.float64], gap_seconds: float) -> list[Stretch]:
         return [(float(times[0]), float(times[-1]))]
     firsts, lasts = times[np.r_[0, breaks + 1]], times[np.r_[breaks, -1]]
     return list(zip(firsts.tolist(), lasts.tolist(), strict=True))
+
+
+def _stretches_of_each(samples: Samples, gap_seconds: float) -> list[list[Stretch]]:
+    times, ends = samples.times, np.cumsum(samples.counts)
+    is_last = np.diff(times, append=np.inf) > gap_seconds
+    is_last[ends - 1] = True
+    every = list(zip(times[np.roll(is_last, 1)].tolist(), times[is_last].tolist(), strict=True))
+    return [every[a:b] for a, b in pairwise([0, *np.cumsum(is_last)[ends - 1].tolist()])]
 
 
 def _is_inner(positions: NDArray[np.intp], counts: NDArray[np.float64]) -> NDArray[np.bool_]:

@@ -87,6 +87,7 @@ def is_gpu_resource(name: str) -> bool:
     return bool(_GPU_RESOURCE.fullmatch(plain(name)))
 
 
+@lru_cache(maxsize=4096)
 def is_daemon(pod: str, owner_kind: str = "") -> bool:
     return owner_kind in ("DaemonSet", "Node") or bool(_DAEMON.search(pod))
 

@@ -4,10 +4,11 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from monitoring.catalogue.vendors import gpu_of
+from monitoring.catalogue.vendors import Gpu, gpu_of
 from monitoring.frames.samples import Labels
 from monitoring.prometheus.dialect import HOST_LABELS, WorkloadLabels, own
 from monitoring.prometheus.hosts import Hosts, Origin
@@ -31,7 +32,9 @@ class Card:
     origin: Origin
     uuid: str
     index: str
+    # Those of its newest series, and what they say.
     labels: Labels
+    said: Gpu
     # When any series of it had samples, whoever held it.
     stretches: list[Stretch] = field(default_factory=list)
 
@@ -55,9 +58,8 @@ class Holding:
     inside: Owner | None = None
 
 
-def card_key(labels: Labels, hosts: Hosts) -> tuple[Origin, str, str]:
-    card = gpu_of(labels)
-    return hosts.origin_of(labels), card.uuid, card.gpu
+def card_key(labels: Labels, said: Gpu, hosts: Hosts) -> tuple[Origin, str, str]:
+    return hosts.origin_of(labels), said.uuid, said.gpu
 
 
 def pod_of(labels: Labels, workloads: WorkloadLabels) -> Owner | None:
@@ -71,13 +73,19 @@ def pod_of(labels: Labels, workloads: WorkloadLabels) -> Owner | None:
 def is_lent(labels: Labels, workloads: WorkloadLabels) -> bool:
     """Whether the pod that a GPU's series names only holds it for others."""
     pod = pod_of(labels, workloads)
-    return bool(pod and lends_gpus(pod.namespace, pod.pod, [own(labels, "container")]))
+    return bool(pod and _lends(pod, own(labels, "container")))
 
 
-def owner_of(labels: Labels, workloads: WorkloadLabels) -> Owner | None:
-    if job := gpu_of(labels).job.strip():
+@lru_cache(maxsize=1024)
+def _lends(pod: Owner, container: str) -> bool:
+    return lends_gpus(pod.namespace, pod.pod, [container])
+
+
+def owner_of(labels: Labels, said: Gpu, workloads: WorkloadLabels) -> Owner | None:
+    if job := said.job.strip():
         return Owner(slurm_job_id=fitted(Task, "slurm_job_id", job))
-    return None if is_lent(labels, workloads) else pod_of(labels, workloads)
+    pod = pod_of(labels, workloads)
+    return None if pod is None or _lends(pod, own(labels, "container")) else pod
 
 
 def read_holdings(
@@ -95,20 +103,22 @@ def read_holdings(
     held = defaultdict(list)
     heard: defaultdict[object, list[Stretch]] = defaultdict(list)
     for one in series:
-        key = card_key(one.labels, hosts)
+        said = gpu_of(one.labels)
+        key = card_key(one.labels, said, hosts)
         if not (key[1] or key[2].isdecimal()):
             continue  # A link or a switch.
-        card = cards.setdefault(key, Card(*key, one.labels))
-        if not card.stretches or one.stretches[-1][1] > card.last:
-            card.labels = one.labels
-        card.stretches = joined(card.stretches + one.stretches, 2.5 * interval)
+        if card := cards.get(key):
+            if one.stretches[-1][1] > card.last:
+                card.labels, card.said = one.labels, said
+            card.stretches = joined(card.stretches + one.stretches, 2.5 * interval)
+        else:
+            card = cards[key] = Card(*key, one.labels, said, one.stretches)
         heard[card.uuid or key] += one.stretches
-        if owner := owner_of(one.labels, workloads):
-            instance = gpu_of(one.labels).mig
+        if owner := owner_of(one.labels, said, workloads):
             inside = pod_of(one.labels, workloads) if owner.slurm_job_id else None
-            held[owner, inside, card.uuid or key, instance] += [(s, card) for s in one.stretches]
+            held[owner, inside, card.uuid or key, said.mig] += [(s, card) for s in one.stretches]
 
-    by_card = {identity: Timeline(stretches) for identity, stretches in heard.items()}
+    of_card = cache(lambda identity: Timeline(heard[identity]))
     cluster = Timeline([each for card in cards.values() for each in card.stretches])
     holdings: list[Holding] = []
     for (owner, inside, identity, instance), parts in held.items():
@@ -121,7 +131,7 @@ def read_holdings(
                 excused = first - previous.last <= SILENCE_SECONDS or not (
                     outages_count or cluster.touches(gap)
                 )
-                if blip or (excused and not by_card[identity].touches(gap)):
+                if blip or (excused and not of_card(identity).touches(gap)):
                     if last > previous.last:
                         previous.last, previous.card = last, card
                     continue

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from monitoring.catalogue.vendors import VENDORS, gpu_of
+from monitoring.catalogue.vendors import VENDORS
 from monitoring.pipeline.discovery.holdings import Card, Holding
 from monitoring.pipeline.discovery.kube_state import Life
 from monitoring.prometheus.dialect import own
@@ -136,7 +136,7 @@ def _describe_cards(node: NodeReport, cards: list[Card]) -> None:
         node.gpu_indices = {**(node.gpu_indices or {}), **indices}
     else:
         node.gpu_count = len(cards)
-    newest = max(cards, key=lambda card: card.last).labels
-    models = Counter(gpu_of(card.labels).model for card in cards)
+    newest = max(cards, key=lambda card: card.last).said
+    models = Counter(card.said.model for card in cards)
     node.gpu_model = min(models, key=lambda model: (-models[model], model)) or node.gpu_model
-    node.gpu_driver = gpu_of(newest).driver or node.gpu_driver
+    node.gpu_driver = newest.driver or node.gpu_driver

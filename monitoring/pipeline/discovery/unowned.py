@@ -5,9 +5,10 @@ from typing import Any
 
 from monitoring import conf
 from monitoring.attribution.placements import GpuName
-from monitoring.catalogue.vendors import gpu_of
+from monitoring.catalogue.vendors import Gpu, gpu_of
 from monitoring.catalogue.vendors.record import Vendor
 from monitoring.frames.rows import Row
+from monitoring.frames.samples import Labels
 from monitoring.pipeline.discovery.holdings import Card, card_key, is_lent, owner_of
 from monitoring.pipeline.discovery.span import Reading
 from tasks.models import Pod
@@ -19,15 +20,18 @@ def find_unowned(reading: Reading) -> list[dict[str, Any]]:
     """Return `{reason, count, nodes, advice}` for each reason and vendor."""
     cluster, queries = reading.cluster, reading.queries
     workloads, hosts = queries.survey.workloads, queries.survey.hosts
+    if not _may_have_any(reading):
+        return []
     by_key = {(card.origin, card.uuid, card.index): card for card in reading.cards}
     busy: dict[tuple[Card, str], None] = {}
-    owned = set()
-    for labels, percent in queries.utilization():
-        if card := by_key.get(card_key(labels, hosts)):
-            device = (card, gpu_of(labels).mig)
-            if (owner := owner_of(labels, workloads)) and owner not in reading.exporters:
+    owned, idle_percent = set(), conf.IDLE_BELOW_PERCENT.value
+    for labels, percent in queries.utilization(recent=True):
+        said = gpu_of(labels)
+        if card := by_key.get(card_key(labels, said, hosts)):
+            device = (card, said.mig)
+            if _is_owned(reading, labels, said):
                 owned.add((card.uuid or card, device[1]))
-            elif percent > conf.IDLE_BELOW_PERCENT.value:
+            elif percent > idle_percent:
                 busy[device] = None
     # Two scrape jobs may show one card twice.
     devices = {(card.uuid or card, instance): (card, instance) for card, instance in busy}
@@ -35,7 +39,7 @@ def find_unowned(reading: Reading) -> list[dict[str, Any]]:
     if not unlabelled:
         return []
 
-    frozen = {by_key.get(card_key(labels, hosts)) for labels in queries.off_the_bus()}
+    frozen = {by_key.get(card_key(each, gpu_of(each), hosts)) for each in queries.off_the_bus()}
     placed: defaultdict[str, set[GpuName]] = defaultdict(set)
     unnamed: Counter[str] = Counter()
     running = Pod.objects.filter(task__cluster=cluster, ended_at=None, started_at__isnull=False)
@@ -48,7 +52,7 @@ def find_unowned(reading: Reading) -> list[dict[str, Any]]:
     names_pods = any(held.owner.pod for held in reading.holdings)
     found: defaultdict[tuple[str, Vendor], list[str]] = defaultdict(list)
     for card, instance in unlabelled:
-        node, said = reading.machines.node_of(card), gpu_of(card.labels)
+        node, said = reading.machines.node_of(card), card.said
         row = Row(node, card.index, instance, card.uuid, said.minor)
         if card in frozen or any(name.matches(row) for name in placed[node]):
             continue
@@ -77,6 +81,19 @@ def find_unowned(reading: Reading) -> list[dict[str, Any]]:
         }
         for (reason, vendor), nodes in sorted(found.items(), key=lambda item: item[0][0])
     ]
+
+
+def _is_owned(reading: Reading, labels: Labels, said: Gpu) -> bool:
+    owner = owner_of(labels, said, reading.queries.survey.workloads)
+    return owner is not None and owner not in reading.exporters
+
+
+def _may_have_any(reading: Reading) -> bool:
+    """Whether any series without an owner was busy when last seen, however long ago."""
+    idle_percent = conf.IDLE_BELOW_PERCENT.value
+    last = reading.queries.utilization(recent=False)
+    busy = {id(labels): labels for labels, percent in last if percent > idle_percent}
+    return not all(_is_owned(reading, labels, gpu_of(labels)) for labels in busy.values())
 
 
 def _advice(vendor: Vendor) -> dict[str, list[str]]:
