@@ -1,4 +1,4 @@
-"""Follows `/dev/kmsg`, or a file or pipe in its format or `dmesg`'s, from where it left off."""
+"""Follows `/dev/kmsg`, or a file or pipe in its, `dmesg`'s or syslog's format."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import re
 import stat
 import time
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,14 @@ BLOCK_BYTES = 1 << 16  # The device gives one whole record to a read, or refuses
 _KMSG = re.compile(r"\d+,(\d{1,20}),(\d{1,20})(?:,[^;]*)?;(.*)")
 _DMESG = re.compile(r"(?:<\d+>)?\[ *(\d{1,12}\.\d+)\] ?(.*)")
 _DMESG_DATED = re.compile(r"(?:<\d+>)?\[(\w[^\]]{8,30}:\d\d \d{4})\] ?(.*)")  # dmesg -T
+_ISO = r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:[.,]\d+)?(Z|[+-]\d\d:?\d\d)"
+_CLASSIC = r"(\w{3} [ \d]?\d \d\d:\d\d:\d\d)(?:\.\d+)?"
+# What syslog, journalctl and `dmesg --time-format iso` put before the kernel's own words.
+_SYSLOG = re.compile(
+    rf"(?:<\d+>)?(?:{_ISO}|{_CLASSIC}) (?:(?:[\w.-]+ )?(?:kern\.\w+ )?kernel: )?(.*)"
+)
+_FACILITY = re.compile(r"kern +:\w+ *: ")  # dmesg -x
+_TAGS = re.compile(r"^(?:[\w.-]+ kernel: )?(?:\[ *\d+\.\d+\] ?)?")
 # A stamp may be this much older than the moment at which its line reached a file.
 LAG_SECONDS = 60
 
@@ -24,6 +33,17 @@ class Record(NamedTuple):
     identity: str  # The same however often the record is read.
     time: float
     text: str
+
+
+def _syslog_time(iso: str | None, zone: str | None, classic: str | None) -> float | None:
+    with contextlib.suppress(ValueError, OverflowError):  # In another language.
+        if iso:
+            return datetime.strptime(f"{iso}{zone}", "%Y-%m-%dT%H:%M:%S%z").timestamp()
+        for year in (time.localtime().tm_year, time.localtime().tm_year - 1):  # It gives none.
+            stamp = time.mktime(time.strptime(f"{year} {classic}", "%Y %b %d %H:%M:%S"))
+            if stamp < time.time() + 86400:
+                return stamp
+    return None
 
 
 class Follower:
@@ -100,6 +120,8 @@ class Follower:
     def _record(self, line: str, handle: int) -> Record | None:
         booted = time.time() - time.monotonic()
         stamp: float | None = None
+        if facility := _FACILITY.match(line):
+            line = line[facility.end() :]
         if match := _KMSG.match(line):
             sequence, stamp, text = int(match[1]), booted + int(match[2]) / 1e6, match[3]
             # The device starts again at its oldest record each time that it is opened.
@@ -107,11 +129,13 @@ class Follower:
                 return None
             self.place["sequence"], self._resume = sequence, {}
         elif match := _DMESG.match(line):
-            stamp, text = booted + float(match[1]), match[2]
+            stamp, text = booted + float(match[1]), _TAGS.sub("", match[2])
         elif match := _DMESG_DATED.match(line):
             text = match[2]
             with contextlib.suppress(ValueError, OverflowError):  # In another language.
                 stamp = time.mktime(time.strptime(match[1], "%a %b %d %H:%M:%S %Y"))
+        elif match := _SYSLOG.match(line):
+            stamp, text = _syslog_time(*match.group(1, 2, 3)), _TAGS.sub("", match[4])
         else:
             text = line
         moment = self._moment(stamp, handle)

@@ -238,6 +238,25 @@ def test_a_line_that_a_file_gains_is_new_whatever_its_stamp(node, while_it):
     assert [line["time"] for line in node.lines] == [pytest.approx(time.time(), abs=90)]
 
 
+def test_syslogs_and_the_journals_prefixes_are_read_with_their_times(node):
+    then = int(time.time()) - 600
+    classic, iso = time.ctime(then)[4:-5], time.strftime("%FT%T", time.gmtime(then))
+    prefixes = [
+        f"{classic} ash kernel: [ 1234.567890] ",
+        f"{classic} ash kernel: ",
+        f"{iso}.123456+00:00 ash kernel: [1234.5] ",
+        f"{iso}+0000 ash kernel: ",
+        f"{iso},123456+00:00 ",
+        f"kern  :warn  : [{time.ctime(then)}] ",
+        "[ 1234.567890] ash kernel: ",
+        f"{classic} ash train.py[7]: kernel: ",
+    ]
+    node.log.write_text("".join(f"{each}{xid(60 + n)}\n" for n, each in enumerate(prefixes)))
+
+    assert node.start() == list(range(60, 67))
+    assert {line["time"] for line in node.lines[:6]} == {then}
+
+
 def test_dmesgs_readable_times_are_read(node):
     then = int(time.time()) - 600
     node.log.write_text(f"[{time.ctime(then)}] {xid(48)}\n[Mo Dez 14 06:21:37 2026] {xid(63)}\n")
