@@ -151,14 +151,17 @@ def _without(request: HttpRequest, name: str) -> str:
 
 
 def _rows(found: QuerySet[Finding]) -> Iterator[list[object]]:
-    own = ["kind", "severity", "started_at", "ended_at", "summary", "cause", "gpu_hours_lost"]
-    own += ["acknowledged_by", "muted_by"]
-    yield ["id", "task_id", "task", "cluster", "team", "user", *own, "suspect", "url"]
+    own = ["kind", "severity", "started_at", "ended_at", "summary", "cause"]
+    marks = ["acknowledged_by", "muted_by"]
+    of_task = ["task_id", "task", "cluster", "team", "user"]
+    yield ["id", *of_task, *own, "gpu_hours_lost", *marks, "suspect", "url"]
     for finding in found.iterator():
         task = finding.task
         yield [
             *(finding.pk, task.pk, task.name, task.cluster.name, task.team, task.user),
             *(getattr(finding, name) for name in own),
+            finding.gpu_hours_lost and round(finding.gpu_hours_lost, 3),
+            *(getattr(finding, name) for name in marks),
             suspect_name(finding.suspects),
             settings.PUBLIC_URL + finding.get_absolute_url(),
         ]

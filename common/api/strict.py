@@ -14,4 +14,8 @@ class Strict(serializers.Serializer):
             known = ", ".join(name for name, field in self.fields.items() if not field.read_only)
             problem = [f"There is no such field. The fields are: {known}."]
             raise serializers.ValidationError(dict.fromkeys(unknown[:20], problem))
+        for name, value in data.items() if isinstance(data, Mapping) else ():
+            # Python would take true for 1.
+            if isinstance(value, bool) and isinstance(self.fields[name], serializers.FloatField):
+                raise serializers.ValidationError({name: ["A valid number is required."]})
         return super().to_internal_value(data)

@@ -64,6 +64,13 @@ def test_the_page_and_its_csv_show_what_the_url_asks_for_and_the_viewer_may_see(
     assert [row["summary"] for row in rows] == [s.replace("=", "'=") for s in summaries]
 
 
+def test_the_csv_rounds_its_hours(ada):
+    Finding.objects.update(gpu_hours_lost=2 / 3)
+    rows = csv.DictReader(io.StringIO(ada.get("/findings/?format=csv").text))
+
+    assert {row["gpu_hours_lost"] for row in rows} == {"0.667"}
+
+
 @pytest.mark.parametrize("query", ["kind=nap", "since=soon", "task=1e99", "state=x&format=csv"])
 def test_a_filter_that_cannot_be_read_is_named(ada, query):
     reply = ada.get(f"/findings/?{query}")

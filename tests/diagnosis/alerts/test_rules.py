@@ -42,6 +42,8 @@ def test_a_rule_is_made_read_changed_and_deleted_on_the_record(task):
         ({"task": 10**30}, "task"),
         ({"team": "vision"}, "task"),
         ({"threshold": None}, "threshold"),
+        ({"threshold": True}, "threshold"),
+        ({"for_seconds": True}, "for_seconds"),
         ({"threshold": "NaN"}, "threshold"),
         ({"comparison": "over"}, "comparison"),
         ({"for_seconds": -1}, "for_seconds"),
