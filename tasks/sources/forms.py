@@ -18,10 +18,11 @@ from tasks.endpoints import format_endpoints, parse_endpoints
 from tasks.models import Cluster, MonitorDefault, Source, Team, TeamMapping
 from tasks.reporting import map_teams
 from tasks.reporting.teams import MAX_TEAM_NAME
+from tasks.sources import conf
 from tasks.sources.errors import SourceError
 from tasks.sources.kubernetes.sync import KINDS, connect
 from tasks.sources.state import load_history_again, source_of, switch, update
-from tasks.sources.workloads import DEFAULT_LABELS, LabelRules
+from tasks.sources.workloads import DEFAULT_LABELS, LENDERS, NO_LENDERS, LabelRules
 
 OFF = "off"
 MAX_LINES = 2000
@@ -59,14 +60,32 @@ class PrometheusForm(SourceForm):
         max_value=400,
     )
 
+    tasks = forms.MultipleChoiceField(
+        label="Count these as tasks after all",
+        help_text="Slurm's jobs were seen in their pods, so they are taken for infrastructure.",
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+    )
+
+    def __init__(self, cluster: Cluster, data: QueryDict | None, name: str) -> None:
+        super().__init__(cluster, data, name)
+        self.lenders = {"/".join(each): each for each in self.source.summary.get(LENDERS, ())}
+        self.fields["tasks"].choices = [(name, name) for name in self.lenders]
+
     def stored(self) -> dict[str, Any]:
-        return {"enabled": self.source.enabled}
+        overruled = ["/".join(each) for each in self.source.options.get(NO_LENDERS, ())]
+        return {"enabled": self.source.enabled, "tasks": overruled}
 
     def save(self) -> str:
         switch(self.source, enabled=self.cleaned_data["enabled"])
+        days = self.cleaned_data["days"]
+        if "tasks" in self.changed_data:
+            overruled = [self.lenders[name] for name in self.cleaned_data["tasks"]]
+            update(self.source, options={**self.source.options, NO_LENDERS: overruled})
+            days = days or conf.HISTORY_DAYS.value
         if not self.source.enabled:
             return "Tasks are no longer looked for in Prometheus."
-        if days := self.cleaned_data["days"]:
+        if days:
             load_history_again(self.source, timezone.now() - timedelta(days=days))
             return f"The last {counted(days, 'day')} will load in the background."
         return "Saved."

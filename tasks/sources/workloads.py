@@ -74,6 +74,7 @@ _LENDING_NAMESPACE = re.compile(r"(.+-)?(resource|runai)-reservation")
 _LENDING_CONTAINERS = {"resource-reservation", "runai-reservation", "slurmd"}
 # In the summary of the Prometheus source: the workloads in whose pods Slurm's jobs were seen.
 LENDERS = "lenders"
+NO_LENDERS = "no_lenders"  # In its options: those of them that an admin says are tasks.
 _GPU_RESOURCE = re.compile(r"(nvidia|amd)_com_(gpu|gpu_shared|vgpu|mig_.+)")
 
 
@@ -163,7 +164,9 @@ class LabelRules:
     def of(cls, cluster: Cluster) -> "LabelRules":
         rows = ClusterSource.objects.filter(cluster=cluster, kind=Source.PROMETHEUS)
         options, summary = rows.values_list("options", "summary").first() or ({}, {})
-        return cls(options.get("labels"), summary.get(LENDERS, ()))
+        overruled = options.get(NO_LENDERS, ())
+        lenders = [each for each in summary.get(LENDERS, ()) if each not in overruled]
+        return cls(options.get("labels"), lenders)
 
     @property
     def wanted(self) -> set[str]:

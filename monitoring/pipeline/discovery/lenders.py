@@ -14,7 +14,7 @@ from tasks.models import Cluster, Source
 from tasks.reporting.retracting import retract_lender
 from tasks.sources import conf
 from tasks.sources.state import source_of, update
-from tasks.sources.workloads import LENDERS, LabelRules
+from tasks.sources.workloads import LENDERS, NO_LENDERS, LabelRules
 
 
 def learn(cluster: Cluster, holdings: Iterable[Holding], lives: Iterable[Life]) -> None:
@@ -38,7 +38,11 @@ def learn(cluster: Cluster, holdings: Iterable[Holding], lives: Iterable[Life]) 
         first_jobs[key] = min(first_jobs.get(key, inf), began[pod])
     if first_jobs.keys() - rules.lenders:
         source = source_of(cluster, Source.PROMETHEUS)
-        update(source, summary=source.summary | {LENDERS: sorted({*first_jobs, *rules.lenders})})
+        seen = set(map(tuple, source.summary.get(LENDERS, ())))
+        if first_jobs.keys() - seen:
+            update(source, summary=source.summary | {LENDERS: sorted({*first_jobs, *seen})})
+        for namespace, name in source.options.get(NO_LENDERS, ()):
+            first_jobs.pop((namespace, name), None)
     # Prometheus may no longer have what is older.
     recent = timezone.now() - timedelta(days=conf.HISTORY_DAYS.value)
     for (namespace, name), first in first_jobs.items():

@@ -1,5 +1,6 @@
 """Each GPU-hour belongs to one task, and what holds GPUs for others is none."""
 
+import re
 import time
 from datetime import UTC, datetime
 
@@ -18,6 +19,7 @@ from tasks.sources.workloads import LabelRules
 from tests.monitoring.pipeline.discovery.conftest import Site as Clocked
 from tests.monitoring.pipeline.discovery.conftest import server  # noqa: F401
 from tests.rigs.exported import T0, card_uuid, gpu, kube, stamp
+from tests.rigs.people import person, signed_in
 from tests.tasks.sources.kubernetes import manifests
 
 on_prometheus = pytest.mark.parametrize("store", ["prometheus2"])
@@ -142,6 +144,24 @@ def test_a_pod_that_turns_out_to_run_slurms_jobs_stops_being_a_task(server, db, 
     entry = AuditEntry.objects.get()
     assert (entry.actor, entry.action, entry.subject) == ("discovery", "task.delete", "compute-7")
     assert entry.details["before"]["pod compute-7, attempt 1"]["node"] == "ash"
+
+
+def test_an_admin_makes_such_a_pod_a_task_again(server, db, monkeypatch):  # noqa: F811
+    site = Clocked(server, monkeypatch)
+    site.held("compute-7", "ash", 0, 0, 870)
+    site.held("compute-7", "ash", 0, 900, 1200, hpc_job="88")
+    site.held("compute-7", "ash", 0, 1230, 3000)
+    site.tick(1300)
+    assert [name for name, *_ in site.found()] == ["88"]
+    admin_client = signed_in(person("root", admin=True))
+    sources = "/settings/sources/"
+    [name] = re.findall('name="prometheus-tasks" value="(.*?)"', admin_client.get(sources).text)
+
+    form = {"save": "prometheus", "prometheus-enabled": "on", "prometheus-tasks": name}
+    assert admin_client.post(sources, form).status_code == 302
+    site.tick(2000)
+
+    assert {name for name, *_ in site.found()} == {"88", "compute-7"}
 
 
 ADDITIONS = {
