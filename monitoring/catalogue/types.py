@@ -157,6 +157,11 @@ class Signal:
         return self.reading.summary
 
     @property
+    def ceiling(self) -> float | None:
+        """A share that reads a little over 100%, by rounding or a late scrape, is 100%."""
+        return 100 if self.unit is Unit.PERCENT and 100 < self.plausible[1] <= 110 else None
+
+    @property
     def all_sources(self) -> tuple[Source, ...]:
         if self.formula is None:
             return self.sources

@@ -182,6 +182,8 @@ def _not_exported(signal: Signal, exporter: Exporter, site: Site, vendor: Vendor
             return reason("not-applicable", f"No RDMA port is reported. {advice}")
         if exporter is Exporter.NODE:
             return reason("metric-not-exported", f"The agent does not read this; {exporter} does.")
+        if exporter is Exporter.CADVISOR and not site.survey.has(Exporter.KUBE):
+            return reason("not-applicable", "Only Kubernetes pods have this.")
     if not site.survey.has(exporter):
         return reason(
             "metric-not-exported",

@@ -61,6 +61,7 @@ def resample(
     now: float,
     rows: Sequence[Row] | None = None,
     plausible: tuple[float, float] = (-math.inf, math.inf),
+    ceiling: float | None = None,
     dtype: Any = np.float32,
 ) -> Frame:
     """Return a frame with a row for each series, in their order.
@@ -90,6 +91,8 @@ def resample(
             recent = before <= np.maximum(reach, INCREASE_LOOKBACK_SECONDS)
             values = np.where(recent, np.where(rise < 0, values, rise), np.nan)
     valid = np.isfinite(values) & (values >= plausible[0]) & (values <= plausible[1])
+    if ceiling is not None:
+        values = np.minimum(values, ceiling)
     column = np.ceil((times - window.first) / window.step).astype(np.intp)
     inside = valid & (column >= 0) & (column < window.count)
     frame = _summarise(

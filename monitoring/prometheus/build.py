@@ -139,6 +139,7 @@ def build(
                 now=now,
                 rows=rows,
                 plausible=signal.plausible,
+                ceiling=signal.ceiling,
             )
             if signal.per is Per.CARD:
                 instances = namer.rows_of(UTILIZATION, source, samples.labels)
