@@ -52,6 +52,8 @@ class Readings:
     earlier_xids: Mapping[Card, int] = field(default_factory=dict)
     # From when to when a card had a fault that the kernel logged, which no exporter need show.
     logged: Sequence[tuple[Card, float, float]] = ()
+    # The nodes that joined the cluster within the window, and when.
+    joined: Mapping[str, float] = field(default_factory=dict)
 
 
 def worker_key(task_id: int, pod_name: str) -> str:
@@ -265,17 +267,21 @@ class Census:
         for holder in self.holders:
             workers += holder.running
 
+        joined = np.array([self.readings.joined.get(node, -np.inf) for node in self.nodes])
+        nodes = self.times >= joined[:, None]
+        cards = nodes[self.node_of]
+
         def if_reporting(counts: np.ndarray | int) -> Matrix:
             return np.where(reporting, counts, np.nan)
 
         return {
             "gpu_workers": workers,
-            "gpu_nodes": if_reporting(len(self.nodes)),
-            "gpus_total": if_reporting(len(self.cards)),
+            "gpu_nodes": if_reporting(nodes.sum(axis=0)),
+            "gpus_total": if_reporting(cards.sum(axis=0)),
             "gpus_allocated": sum(self.allocated_by_node.values(), np.zeros(self.window.count)),
             "gpus_used": np.where(self.recently(measured).any(axis=0), self.used.sum(0), np.nan),
             "gpus_faulty": if_reporting(self.faulty.sum(axis=0)),
-            "gpus_unmeasured": if_reporting((~self.reporting & ~self.faulty).sum(axis=0)),
+            "gpus_unmeasured": if_reporting((cards & ~self.reporting & ~self.faulty).sum(axis=0)),
             "gpus_measured": measured.sum(axis=0),
             "cluster_utilization": mean_where(self.utilization, measured, axis=0),
             "held_measured": self.held.known.sum(axis=0),

@@ -1,11 +1,13 @@
 """Loads what `Census` works from: frames from Prometheus, the rest from the database."""
 
+import time
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 from django.db.models import Q, QuerySet
 
 from dashboards.census import Card, Readings, worker_key
+from dashboards.newcomers import joining_times
 from monitoring import conf
 from monitoring.attribution.placements import Placements
 from monitoring.catalogue import anomalies, gpu
@@ -21,6 +23,7 @@ from tasks.models.runs import ACTIVE
 
 # A card that has been silent for longer is forgotten, unless its node is still in service.
 INVENTORY_SECONDS = 86400
+PAST_SECONDS = 60
 FOLLOWS_WITHIN = timedelta(minutes=10)
 
 
@@ -81,19 +84,26 @@ def read(cluster: Cluster, window: Window, reader: ClusterReader | None, now: fl
         return reader.owners(signal, window, reader.scope)
 
     inventory, uuids = _inventory(cluster, cards, placements, everything=reader is None)
+    utilization, temperature, joined = frame(gpu.UTILIZATION), frame(gpu.TEMPERATURE), {}
+    lost, stale = frame(anomalies.GPU_LOST), frame(anomalies.EXPORTER_STALE)
+    if reader and now < time.time() - PAST_SECONDS:
+        nodes, frames = {card.node for card in inventory}, (utilization, temperature, lost, stale)
+        joined = joining_times(cluster, reader, site, nodes, frames, INVENTORY_SECONDS)
+        inventory = {card for card in inventory if joined.get(card.node, 0) <= window.last}
     return Readings(
         window=window,
         now=now,
         inventory=inventory,
         uuids=uuids,
         placements=placements,
-        utilization=frame(gpu.UTILIZATION),
-        temperature=frame(gpu.TEMPERATURE),
+        utilization=utilization,
+        temperature=temperature,
         xid=(xid := frame(anomalies.XID)),
         earlier_xids=_earlier_xids(cluster, xid),
         logged=_logged(cluster, window),
-        lost=frame(anomalies.GPU_LOST),
-        stale=frame(anomalies.EXPORTER_STALE),
+        joined=joined,
+        lost=lost,
+        stale=stale,
         remap_failed=frame(anomalies.REMAP_FAILED),
         unhealthy=frame(anomalies.UNHEALTHY),
         throttled=frame(anomalies.THROTTLED),
@@ -108,13 +118,11 @@ def _earlier_xids(cluster: Cluster, xid: Frame) -> dict[Card, int]:
     events = Event.objects.filter(cluster=cluster, kind="xid", time__lte=moment(xid.window.last))
     events = events.filter(node__in={xid.rows[number].node for number in following})
     found: dict[Card, tuple[int, datetime]] = {}
-    for node, index, code, time in events.order_by("time").values_list(
-        "node", "gpu", "code", "time"
-    ):
+    for node, index, code, at in events.order_by("time").values_list("node", "gpu", "code", "time"):
         before = found.get(card := Card(node, index))
         # After a longer time the GPU may have been reset, which leaves no event.
-        follows = before and code in FOLLOWERS and time - before[1] <= FOLLOWS_WITHIN
-        found[card] = (before[0] if before and follows else code or 0, time)
+        follows = before and code in FOLLOWERS and at - before[1] <= FOLLOWS_WITHIN
+        found[card] = (before[0] if before and follows else code or 0, at)
     return {card: code for card, (code, _) in found.items()}
 
 

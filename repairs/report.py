@@ -94,7 +94,7 @@ def _charts(fault: Fault) -> list[Chart]:
     reply = panels_reply(reader, "node", panels, around)
     for panel in reply["panels"]:
         for series in panel["series"]:
-            series["name"] = series["name"].removeprefix(f"{node.name} ")
+            series["name"] = series["name"].removeprefix(f"{node} ")
         # Only so many lines are drawn, and the faulty GPU's must be among them.
         panel["series"].sort(key=lambda series: series["labels"].get("gpu") not in fault.gpus)
     return charts_of([reply], [(began, fault.ended_at or timezone.now())])

@@ -80,7 +80,7 @@ class HurtTaskSerializer(serializers.Serializer):
 
 class FaultSerializer(serializers.ModelSerializer):
     cluster = serializers.CharField(source="node.cluster.name")
-    node = serializers.CharField(source="node.name")
+    node = serializers.CharField(source="node.shown_name")
     gpus = serializers.ListField(child=serializers.CharField())
     tasks = serializers.SerializerMethodField(help_text="The tasks that it hurt.")
 

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from common.formats import percent
-from dashboards.boards.base import TASK, VERDICT, Charts, equals
+from dashboards.boards.base import TASK, VERDICT, Charts
 from dashboards.boards.gpus import FAULTY, GPU_COLUMNS, GpuDashboard
 from dashboards.counts import Counts, counts_over
 from dashboards.figures import Column, Record, Stat, Table, chart, line, no_data, notice
@@ -129,7 +129,7 @@ class ClusterDashboard(GpuDashboard):
                 shown=0,
                 filters={
                     "state": lambda row, state: state in GPU_STATES and GPU_STATES[state](row),
-                    "node": equals("node"),
+                    "node": lambda row, name: name in (row["node"], row["_source_name"]),
                 },
             ),
         ]
@@ -143,6 +143,8 @@ class ClusterDashboard(GpuDashboard):
     def map_data(self) -> bytes:
         """For `static/dashboards/map.js`. Other teams' tasks have no name in it."""
         nodes = self.nodes
+        if given := self.cluster.given_names():
+            nodes = [msgspec.structs.replace(n, name=given.get(n.name, n.name)) for n in nodes]
         if not self.is_admin:
             nodes = [
                 msgspec.structs.replace(

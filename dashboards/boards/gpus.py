@@ -69,7 +69,7 @@ class GpuDashboard(Dashboard):
         return dict(self.running.values_list("pk", "name"))
 
     def gpu_rows(self, nodes: list[NodeState]) -> list[Record]:
-        rows = []
+        rows, given = [], self.cluster.given_names()
         for node in nodes:
             url = self.link(f"/nodes/{node.id}/")
             for gpu in node.gpus:
@@ -77,7 +77,8 @@ class GpuDashboard(Dashboard):
                 others = ["another task"] * (len(own) < len(gpu.tasks))
                 rows.append(
                     {
-                        "node": node.name,
+                        "node": given.get(node.name, node.name),
+                        "_source_name": node.name,
                         "gpu": gpu.index,
                         "health": gpu.health,
                         "fault": gpu.fault,

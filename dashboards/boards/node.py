@@ -231,5 +231,5 @@ class NodeDashboard(GpuDashboard):
         panel = catalogue_chart(self._renderer, PANELS[id])
         for series in panel["series"]:
             # The page is about one node, so each line need not repeat its name.
-            series["name"] = series["name"].removeprefix(f"{self.node.name} ")
+            series["name"] = series["name"].removeprefix(f"{self.node} ")
         return panel

@@ -105,7 +105,7 @@ class NodesDashboard(GpuDashboard):
         nodes = list(visible_nodes(question.person).filter(cluster=self.cluster))
         services = services_of(nodes)
         return [
-            {"id": node.pk, "node": node.name, "_node_url": f"/nodes/{node.pk}/"}
+            {"id": node.pk, "node": node.shown_name, "_node_url": f"/nodes/{node.pk}/"}
             | node_figures(node, states.get(node.name))
             | {"service": services[node.pk].state.value, "service_reason": services[node.pk].reason}
             | {"_why": "" if node.status == "drain" else node.status_reason}

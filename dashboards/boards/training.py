@@ -77,12 +77,13 @@ class TrainingDashboard(Dashboard):
         tasks = {row["id"]: row for row in self._tasks}
         nodes = visible_nodes(self.question.person).filter(cluster=self.cluster)
         node_ids = dict(nodes.values_list("name", "pk"))
+        given = self.cluster.given_names()
         return [
             {
                 "worker": worker.name,
                 "task_id": worker.task,
                 "name": task["name"],
-                "node": worker.node,
+                "node": given.get(worker.node, worker.node),
                 "gpus": worker.gpus,
                 **self._judged([worker]),
                 "_url": task["_url"],

@@ -129,6 +129,7 @@ class Renderer:
                 body["heatmap"] = reduce.heatmap(devices)
         else:
             body["series"] = reduce.each_device(frame, panel.unit)
+        self._rename(body)
         body["notices"] += [
             *notices.sharing(reader, signal, frame, whole_nodes=self.whole_nodes),
             *notices.doubts(self.read, signal, frame),
@@ -140,6 +141,18 @@ class Renderer:
             body["notices"].append(
                 notices.notice("prometheus-unavailable", f"Some data is missing. {error}")
             )
+
+    @cached_property
+    def _given_names(self) -> dict[str, str]:
+        return self.reader.task.cluster.given_names()
+
+    def _rename(self, body: dict[str, Any]) -> None:
+        """A name is for people. Labels keep what sources call the node."""
+        rows = body.get("heatmap", {}).get("rows", ())
+        for named in (*body["series"], *body["outliers"], *rows):
+            node = named.get("labels", named).get("node")
+            if node and node in self._given_names and named["name"].partition(" ")[0] == node:
+                named["name"] = self._given_names[node] + named["name"].removeprefix(node)
 
     @property
     def _is_all_stale(self) -> bool:

@@ -23,7 +23,7 @@ export function hasTotal(panel) {
 
 /** The node with which every name begins, and which then need not be repeated. */
 function sharedNode(series) {
-  const node = series[0]?.labels?.node;
+  const node = series[0]?.labels?.node && series[0].name.split(" ")[0];
   return node && series.every((one) => one.name.startsWith(`${node} `)) ? node : "";
 }
 

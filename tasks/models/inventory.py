@@ -29,6 +29,10 @@ class Cluster(Renamable):
     def __str__(self) -> str:
         return self.name
 
+    def given_names(self) -> dict[str, str]:
+        """Of the nodes that people have renamed, by their source names."""
+        return dict(self.nodes.exclude(given_name="").order_by().values_list("name", "given_name"))
+
 
 class Node(Nicknamed):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="nodes")

@@ -12,10 +12,12 @@ from monitoring.events import task_events
 from monitoring.events.searched import Account
 from monitoring.models import Sweep
 from monitoring.prometheus.client import cluster_key
+from repairs.models import Fault
 from tasks.models import Task, Team
-from tests.dashboards.conftest import END, RANGE, T0, by, values
-from tests.rigs.exported import pod, stamp
+from tests.dashboards.conftest import END, RANGE, T0, Dashboards, by, values
+from tests.rigs.exported import Chart, gpu, pod, stamp
 from tests.rigs.processes import free_port
+from tests.rigs.prometheus import Prometheus
 
 
 def test_the_clusters_figures(small):
@@ -30,6 +32,43 @@ def test_the_clusters_figures(small):
         "gpus_faulty": 3,  # ash 3, elm 0 and 2. Not the application's Xid.
         "gpus_unmeasured": 2,
     }
+
+
+def test_a_past_range_has_only_the_nodes_that_were_there(db, tmp_path):
+    lives = {"ash": (0, 9000), "birch": (0, 600), "cedar": (6000, 9000), "elm": (8400, 9000)}
+    with Prometheus(tmp_path) as server:
+        server.write(
+            gpu("DEV_GPU_UTIL", 90, node=node, pod=None, first=first, last=last)
+            for node, (first, last) in lives.items()
+        )
+        site = Dashboards(server.url)
+        site.cluster.nodes.create(name="fir", status="ready", gpu_indices={"GPU-1": "0"})
+        reply = site.board("cluster", start=T0 + 3600, end=T0 + 7000)
+
+    stats, (gpus, *_) = reply["stats"], reply["panels"]
+    assert (stats["gpu_nodes"], stats["gpus_total"], stats["gpus_unmeasured"]) == (3, 3, 1)
+    chart = Chart(reply, gpus)
+    assert [chart.at(offset)["all"] for offset in (5700, 6300)] == [2, 3]
+    assert {chart.at(offset)["not reporting"] for offset in (5700, 6300)} == {1}
+
+
+def test_a_renamed_node_has_its_given_name_on_every_page(small):
+    node = small.cluster.nodes.get(name="elm")
+    Fault.objects.create(node=node, kind="gpu-lost", started_at=stamp(T0), last_event_at=stamp(T0))
+    small.client.patch(f"/api/v1/nodes/{node.pk}/", {"name": "rack-9"})
+    otter = small.ids["otter"]
+
+    for board, table in (("cluster", "gpus"), ("nodes", "nodes"), ("training", "workers")):
+        names = {row["node"] for row in small.board(board, table=table)["tables"][table]}
+        assert names & {"elm", "rack-9"} == {"rack-9"}
+    chart = small.panel(otter, perspective="node", node="rack-9", **RANGE)
+    assert {name: line["labels"]["node"] for name, line in chart.lines.items()} == {
+        f"rack-9 GPU {index}": "elm" for index in range(3)
+    }
+    assert small.panel(otter, **RANGE)["heatmap"]["rows"][-1]["name"] == "rack-9 GPU 1"
+    assert small.client.get("/api/v1/node-faults/").json()["results"][0]["node"] == "rack-9"
+    page = small.client.get(f"/tasks/{otter}/monitoring/?node=rack-9").text
+    assert ("<span>rack-9</span>" in page, "has no node" in page) == (True, False)
 
 
 def test_before_anything_broke(small):

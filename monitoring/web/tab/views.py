@@ -70,9 +70,11 @@ def read_choice(task: Task, given: QueryDict) -> Choice:
         choice.problems.append(f"There is no category “{category}”, so this is GPU & RDMA.")
     if choice.needs_place and (places := places_of(task, choice.perspective)):
         choice.places, choice.place = places, given.get(choice.perspective) or places[0].name
-        if choice.place not in (place.name for place in places):
+        names = {p.title: p.name for p in places} | {p.name: p.name for p in places}
+        choice.place = names.get(choice.place, choice.place)
+        if choice.place not in names:
             choice.problems.append(
-                f"This task has no {choice.noun} “{choice.place}”, so this is {places[0].name}."
+                f"This task has no {choice.noun} “{choice.place}”, so this is {places[0].title}."
             )
             choice.place = places[0].name
     return choice
@@ -120,6 +122,7 @@ def _picker(choice: Choice) -> dict[str, Any]:
     at = names.index(choice.place)
     return {
         "noun": choice.noun,
+        "title": choice.places[at].title,
         "position": at + 1,
         "count": len(names),
         "previous": choice.url(place=names[at - 1]) if at else "",
