@@ -70,7 +70,8 @@ class PrometheusForm(SourceForm):
     def __init__(self, cluster: Cluster, data: QueryDict | None, name: str) -> None:
         super().__init__(cluster, data, name)
         self.lenders = {"/".join(each): each for each in self.source.summary.get(LENDERS, ())}
-        self.fields["tasks"].choices = [(name, name) for name in self.lenders]
+        field: Any = self.fields["tasks"]
+        field.choices = [(name, name) for name in self.lenders]
 
     def stored(self) -> dict[str, Any]:
         overruled = ["/".join(each) for each in self.source.options.get(NO_LENDERS, ())]
