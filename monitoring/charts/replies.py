@@ -174,6 +174,7 @@ def warm(task: Task, now: float) -> None:
     if lasts > WARM_SECONDS and cache.get(f"{whole}:fresh"):
         return
     reader = TaskReader(task, now=now)
+    reader.cluster.prometheus.background = True  # It reads as much as a page, but nobody waits.
     renderer = Renderer(reader, "task", plan_window(reader, panels, asked))
     drawn = [renderer.panel(panel) for panel in panels]
     replies = {

@@ -18,7 +18,7 @@ from agent.connections import retry_after_seconds
 from common import cache
 from monitoring import conf
 from monitoring.frames.samples import Labels, Samples
-from monitoring.prometheus import refusals, splitting
+from monitoring.prometheus import priority, refusals, splitting
 from monitoring.prometheus.casing import in_usual_case
 from monitoring.prometheus.connection import Connection, CredentialsError, Quirks, connect
 from monitoring.prometheus.decoding import RawSeries, parse_samples
@@ -83,6 +83,7 @@ class Prometheus:
         self.warnings: list[str] = []
         # Whether the caller has something stored to show, and so should not wait long.
         self.has_fallback: Callable[[], bool] = lambda: False
+        self._is_awaited = False
         self.timeout_seconds = conf.PROMETHEUS_TIMEOUT_SECONDS.value * (
             BACKGROUND_PATIENCE if background else 1
         )
@@ -111,7 +112,20 @@ class Prometheus:
         if (value := cache.get(key)) is not None:
             return value
         self._require_life()
-        return cache.shared(key, ask, queries * self.timeout_seconds)
+        was_awaited, self._is_awaited = self._is_awaited, True
+        try:
+            return cache.shared(key, ask, queries * self.timeout_seconds)
+        finally:
+            self._is_awaited = was_awaited
+
+    def give_way(self) -> None:
+        """Hold background work back while a person waits, unless they may be waiting for it."""
+        if self.background and not self._is_awaited:
+            priority.give_way(self.key)
+
+    def expect_costly(self) -> None:
+        if not self.background:
+            priority.note_waiting(self.key)
 
     def _require_life(self) -> None:
         """Spare a page the time-out, if it has a fallback or another process has just had one."""
@@ -257,6 +271,7 @@ class Prometheus:
         if not self.cluster.prometheus_url:
             raise PrometheusError(f"Cluster {self.cluster.name} has no Prometheus URL yet.")
         self._require_life()
+        self.give_way()
         link = self._link
         with link.slots:
             if refusal := link.refusal(lambda: self._probe(link)):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import compress, pairwise
+from operator import ne
 from typing import Any
 
 import msgspec
@@ -13,11 +14,15 @@ from numpy.typing import NDArray
 
 from monitoring.frames.samples import Labels, Samples
 
+Vector = NDArray[np.float64]
+
 _LARGEST = np.finfo(np.float64).max
 _NUMBERS = msgspec.json.Decoder(list[float | None])
 _PUNCTUATION_TO_SPACES = bytes.maketrans(b'[]"', b"   ")
 # Decoding takes several times the text's room, so this much is decoded at a time.
 _BYTES_AT_ONCE = 200_000
+# A made-up sample after each series tells their lengths, without a search of the text.
+_NO_TIME, _END_OF_SERIES = -1e18, b",-1e18,0,"
 _LABELS = msgspec.json.Decoder(Labels)
 # Every metric of a device has the same labels, and decoding them costs more than its samples.
 _MOST_LABEL_SETS = 50_000
@@ -30,9 +35,9 @@ class RawSeries(msgspec.Struct, gc=False):
     value: msgspec.Raw = msgspec.Raw()
 
 
-def _numbers(texts: list[bytes]) -> NDArray[np.float64]:
+def _numbers(text: bytes) -> Vector:
     """Decode `[time, "value"]` pairs as one flat list, ten times faster than pair by pair."""
-    flat = b"[%b]" % b",".join(texts).translate(_PUNCTUATION_TO_SPACES)
+    flat = b"[%b]" % text.translate(_PUNCTUATION_TO_SPACES)
     # simdjson makes no Python floats, but refuses NaN, Inf and whole numbers beyond 64 bits.
     with suppress(ValueError, TypeError, RuntimeError):
         array: Any = simdjson.Parser().parse(flat)
@@ -61,20 +66,36 @@ def _label_list(text: bytes) -> list[Labels]:
 
 def parse_samples(result: Sequence[RawSeries], only_metric: str = "") -> Samples:
     """With `only_metric`, `labels` is shared and has blank names: do not change it."""
-    arrays = [series.values or series.value for series in result]
     if only_metric and result:
         labels = _shared_labels(result, only_metric)
     else:
         labels = [_LABELS.decode(series.metric) for series in result]
-    ends = np.cumsum(list(map(len, arrays)))
-    edges = np.flatnonzero(np.diff(ends // _BYTES_AT_ONCE)) + 1
-    commas, blocks = [], []
-    for first, last in pairwise([0, *edges, len(arrays)]):
-        texts = list(map(bytes, arrays[first:last]))
-        commas += [text.count(b",") for text in texts]
-        blocks.append(_numbers(list(compress(texts, commas[first:]))))
-    times, values = (np.concatenate([block[side::2] for block in blocks]) for side in (0, 1))
-    counts = (np.array(commas, np.intp) + 1) // 2
-    if not counts.all():  # Native histograms come with no plain values.
-        labels, counts = list(compress(labels, counts)), counts[counts > 0]
+    arrays = [series.values or series.value for series in result]
+    # Native histograms come with no plain values.
+    if not all(is_plain := [len(each) > len(b"null") for each in arrays]):
+        labels, arrays = list(compress(labels, is_plain)), list(compress(arrays, is_plain))
+    if not arrays:
+        return Samples.join([])
+    # The devices of one node are scraped at once, and often all read the same.
+    is_new = [True, *map(ne, arrays, arrays[1:])]
+    counts, times, values = _decoded(list(compress(arrays, is_new)))
+    if len(counts) < len(arrays):
+        original = np.cumsum(is_new) - 1
+        ends, counts = np.cumsum(counts)[original], counts[original]
+        places = np.repeat(ends - np.cumsum(counts), counts)
+        places += np.arange(len(places))
+        times, values = times[places], values[places]
     return Samples(labels, counts, times, values)
+
+
+def _decoded(arrays: list[msgspec.Raw]) -> tuple[NDArray[np.intp], Vector, Vector]:
+    edges = np.flatnonzero(np.diff(np.cumsum(list(map(len, arrays))) // _BYTES_AT_ONCE)) + 1
+    blocks = []
+    for first, last in pairwise([0, *edges, len(arrays)]):
+        numbers = _numbers(_END_OF_SERIES.join([*arrays[first:last], b"0"]))
+        times, values = numbers[:-1:2], numbers[1::2]
+        is_sample = times != _NO_TIME
+        counts = np.diff(np.flatnonzero(~is_sample), prepend=-1) - 1
+        blocks.append((counts, times[is_sample], values[is_sample]))
+    counts, times, values = map(np.concatenate, zip(*blocks, strict=True))
+    return counts, times, values

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from weakref import WeakKeyDictionary
@@ -34,6 +34,8 @@ USUAL_DEVICES_PER_NODE = 8
 REMEMBERED_PIECES = 3
 # From this size, a rare condition is worth a query that tells where and when to look.
 COSTLY_SAMPLES = 200_000
+# A series' labels cost as much to send and read as this many of its samples.
+SAMPLES_PER_LABELS = 60
 # cAdvisor stamps its own samples, at irregular moments; the agent may be held up for a moment.
 _SLACK = {Exporter.CADVISOR: 3.0, Exporter.AGENT: 2.5}
 
@@ -96,6 +98,8 @@ class Fetcher:
         self.prometheus = prometheus
         self.now = time.time() if now is None else now
         self._failure: PrometheusError | None = None
+        # Gives a signal's frame for the whole cluster, where that is at hand.
+        self.stored: Callable[[Signal, Window], Frame | None] = lambda signal, window: None
         # Neighbouring signals often share a metric or an input.
         self._raw = lru_cache(maxsize=1)(prometheus.raw)
         self._pieces: dict[tuple[Signal, Window, Scope], Frame] = {}
@@ -130,7 +134,20 @@ class Fetcher:
         if not site.survey.exports(signal):
             return Frame.empty(window)
         pieces = past.split(self.columns_per_query(signal, window.step, scope, site))
-        return join([self._piece(signal, piece, scope, site) for piece in pieces], window)
+        frames = []
+        for piece in pieces:
+            if self.is_costly(signal, piece, scope, site):
+                self.prometheus.expect_costly()
+            frames.append(self._piece(signal, piece, scope, site))
+        return join(frames, window)
+
+    def is_costly(self, signal: Signal, window: Window, scope: Scope, site: Site) -> bool:
+        rate = self.samples_per_second(signal, scope, site, window.step)
+        return rate * window.step * window.count > COSTLY_SAMPLES
+
+    def _has_many_series(self, scope: Scope) -> bool:
+        nodes = len(self.nodes if scope.nodes is None else scope.nodes)
+        return nodes * USUAL_DEVICES_PER_NODE * SAMPLES_PER_LABELS > COSTLY_SAMPLES
 
     def columns_per_query(self, signal: Signal, step: int, scope: Scope, site: Site) -> int:
         per_column = self.samples_per_second(signal, scope, site, step) * step
@@ -225,14 +242,14 @@ class Fetcher:
         assert formula is not None
         first, *others = formula.inputs
         values, reach = formula.needs_values, float(formula.lookback_seconds)
-        samples = self.samples_per_second(first, scope, site, window.step) * window.step
-        is_costly = bool(values) and samples * window.count > COSTLY_SAMPLES
+        is_costly = bool(values) and self.is_costly(first, window, scope, site)
+        is_unread = self._has_many_series(scope) and (first, window, scope) not in self._pieces
         if formula.looks_ahead:
             reach = max(reach, (STILL_SAMPLES + 1) * site.interval_of(first))
         end = min(window.last + reach * formula.looks_ahead, max(self.now, window.last))
         longer = Window.covering(window.first - reach, end, window.step)
         screen = Screen(self.prometheus, site.survey, site.namer, site.narrower, first, self.now)
-        if formula.needs_stillness or (is_costly and min(values) > 0):
+        if formula.needs_stillness or (values and min(values) > 0 and (is_costly or is_unread)):
             interval = site.interval_of(first)
             rows = (
                 screen.reaching(min(values), window, scope, interval)
@@ -242,6 +259,8 @@ class Fetcher:
             if not rows:
                 return Frame.empty(window)
             scope = _only_nodes_of(rows, scope)
+        elif is_costly and (stored := self.stored(first, window)):
+            self._pieces[first, window, scope] = stored
         if values:
             frame = self._piece(first, window, scope, site)
             concerned = np.flatnonzero(np.isin(frame.values, values).any(axis=1))
@@ -264,8 +283,8 @@ class Fetcher:
     def _queries(
         self, signal: Signal, sources: Sequence[Source], scope: Scope, site: Site
     ) -> list[tuple[tuple[Source, ...], tuple[Matcher, ...]]]:
-        """Ask for sources together where only their names differ."""
-        plans = []
+        """Ask for sources together where only their names differ, and labels cost little."""
+        plans, are_apart = [], self._has_many_series(scope)
         for source in sources:
             matchers = site.narrower.matchers(source, signal.per, scope)
             if matchers is not None:
@@ -273,7 +292,7 @@ class Fetcher:
                     source.exporter,
                     source.interval_seconds,
                     source.reading,
-                    source.metric if source.reduce else "",
+                    source.metric if source.reduce or are_apart else "",
                 )
                 plans.append((source, (how, matchers)))
         return [

@@ -14,6 +14,7 @@ from monitoring.promql import Matcher, escape_regex, one_of
 # With so few targets, fetching all of them is cheap and finds even those that the survey missed.
 FEW_TARGETS = 8
 MOST_LISTED = 256
+NEARLY_ALL = 0.8
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Narrower:
             return (Matcher("node", "=~", rf"(?i)({'|'.join(short)})(\..*)?"),) if short else None
         everything = self._targets_of(exporter).get("", set())
         wanted = self.instances(exporter, scope)
-        if len(everything) <= FEW_TARGETS or len(wanted) > 0.8 * len(everything):
+        if len(everything) <= FEW_TARGETS or len(wanted) > NEARLY_ALL * len(everything):
             return ()
         return (one_of("instance", wanted),) if wanted else None
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from monitoring.frames.frame import BASE_STEP, Frame, Window, coarsen, join
 from monitoring.frames.rows import Rows, card_of
 from monitoring.prometheus.client import Prometheus
 from monitoring.prometheus.fetch import Fetcher
-from monitoring.prometheus.scope import Scope
+from monitoring.prometheus.scope import NEARLY_ALL, Scope
 from monitoring.store import recent
 from tasks.models import Cluster
 
@@ -51,6 +51,8 @@ class ClusterReader:
         self.scope = Scope(None if nodes is None else frozenset(nodes))
         self.use_tiles = use_tiles
         self._frozen: dict[tuple[Scope, Window], list[Frame]] = {}
+        if use_tiles:
+            self.fetcher.stored = partial(recent.whole, self.prometheus.key, now=self.now)
 
     def frame(self, signal: Signal, window: Window) -> Frame:
         """Return a row for each device (or pod, as `Row.workload`) on known nodes, at any step."""
@@ -98,8 +100,22 @@ class ClusterReader:
         if self.use_tiles and window.step == BASE_STEP:
             parts, missing = recent.read(self.prometheus.key, signal.id, window, self.now)
             parts = [self._in_scope(part, scope) for part in parts]
-        fetched = [self._fetch(signal, each, scope) for each in missing]
+        fetched = [self._fetch_missing(signal, each, scope) for each in missing]
         return join([*parts, *fetched], window), bool(parts)
+
+    def _fetch_missing(self, signal: Signal, window: Window, scope: Scope) -> Frame:
+        """A fetch of nearly all the cluster takes the rest too, and leaves it for the sweep."""
+        fetcher = self.fetcher
+        if (
+            self.use_tiles
+            and recent.can_hold(window, self.now)
+            and not (signal.sparse or signal.per is Per.POD)
+            and len(scope.nodes or fetcher.nodes) > NEARLY_ALL * len(fetcher.nodes)
+            and fetcher.is_costly(signal, window, scope, site := fetcher.site(window))
+        ):
+            frame = recent.fetch(fetcher, signal, window, Scope(), site)
+            return self._in_scope(frame, scope)
+        return self._fetch(signal, window, scope)
 
     def _fetch(self, signal: Signal, window: Window, scope: Scope) -> Frame:
         if not (signal.sparse and self.use_tiles and cache.is_available()):

@@ -8,13 +8,16 @@ import math
 import struct
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from itertools import groupby
 from typing import NamedTuple
 
 from django.db.models import Q, QuerySet
 
 from common import cache
+from monitoring.catalogue.types import Signal
 from monitoring.frames import codec
 from monitoring.frames.frame import BASE_STEP, Frame, Window, join
+from monitoring.prometheus.fetch import Fetcher, Site
 from monitoring.prometheus.scope import Scope
 from tasks.models import Cluster, Task
 
@@ -24,6 +27,8 @@ KEPT_SECONDS = 2 * 3600 + TILE_SECONDS
 FRESH_SECONDS = 15
 # Each tile is fetched whole once more this long after its end, for samples that came late.
 LATE_SECONDS = 300
+# A column is settled this long after its time, or two scrape intervals if that is longer.
+SETTLE_SECONDS = 60
 
 _TIMES = struct.Struct("<dd")
 
@@ -46,6 +51,14 @@ def closed_between(earlier: float, now: float) -> int | None:
     """Return the first tile whose time for late samples ran out in between."""
     index = index_of(earlier - LATE_SECONDS)
     return index if index < index_of(now - LATE_SECONDS) else None
+
+
+def oldest_kept(now: float) -> float:
+    return window_of(index_of(now - KEPT_SECONDS)).opens
+
+
+def can_hold(window: Window, now: float) -> bool:
+    return window.step == BASE_STEP and window.opens >= oldest_kept(now)
 
 
 def lately_running(cluster: Cluster, since: float) -> QuerySet[Task]:
@@ -96,6 +109,44 @@ def read(
     if position < min(window.last, now - FRESH_SECONDS if parts else now):
         missing.append(Window.after(position, window.last))
     return parts, missing
+
+
+def whole(cluster_key: str, signal: Signal, window: Window, now: float) -> Frame | None:
+    """Return the window's frame if tiles hold all of it."""
+    if not can_hold(window, now):
+        return None
+    parts, missing = read(cluster_key, signal.id, window, now)
+    return None if missing else join(parts, window)
+
+
+def unfinished(cluster_key: str, signal_id: str, now: float) -> list[Window]:
+    """Return the kept spans without a tile that is whole and has had its late samples."""
+    indexes = range(index_of(now - KEPT_SECONDS), index_of(now) + 1)
+    tiles = load(cluster_key, signal_id, indexes)
+
+    def is_final(index: int) -> bool:
+        tile, span = tiles.get(index), window_of(index)
+        return bool(
+            tile and tile.frame.window == span and tile.fetched_at >= span.last + LATE_SECONDS
+        )
+
+    runs = (list(run) for is_done, run in groupby(indexes, is_final) if not is_done)
+    return [
+        Window.after(window_of(run[0]).opens, min(window_of(run[-1]).last, now)) for run in runs
+    ]
+
+
+def settled_until(site: Site, signal: Signal, now: float) -> float:
+    return now - max(SETTLE_SECONDS, 2 * site.interval_of(signal))
+
+
+def fetch(fetcher: Fetcher, signal: Signal, window: Window, scope: Scope, site: Site) -> Frame:
+    """Fetch a frame of all nodes, and keep it unless the answer was partial."""
+    frame = fetcher.frame(signal, window, scope, site)
+    if not fetcher.prometheus.warnings:
+        settled = min(settled_until(site, signal, fetcher.now), window.last)
+        extend(fetcher.prometheus.key, signal.id, frame, fetcher.now, settled)
+    return frame
 
 
 def extend(

@@ -46,10 +46,18 @@ def vendor_by_model(model: str) -> Vendor | None:
 def gpu_of(labels: Mapping[str, str]) -> Gpu:
     """Read labels that `Survey.completed` has passed, or some fields may be blank."""
     vendor = vendor_of(labels)
-    card = Gpu(vendor, *(next(filter(None, map(labels.get, each)), "") for each in vendor.labels))
-    prefix = vendor.uuid_prefix if card.uuid and card.uuid[:4].upper() != "GPU-" else ""
-    is_whole = vendor.whole and vendor.whole.holds_for(labels)
-    return card._replace(uuid=normal_uuid(prefix + card.uuid), mig="" if is_whole else card.mig)
+    found = []
+    for names in vendor.labels:  # Plain loops: this runs several times for each GPU of a cluster.
+        value = ""
+        for name in names:
+            if value := labels.get(name, ""):
+                break
+        found.append(value)
+    gpu, uuid, model, driver, mig, minor, job, host = found
+    prefix = vendor.uuid_prefix if uuid and uuid[:4].upper() != "GPU-" else ""
+    if vendor.whole and vendor.whole.holds_for(labels):
+        mig = ""
+    return Gpu(vendor, gpu, normal_uuid(prefix + uuid), model, driver, mig, minor, job, host)
 
 
 def normal_uuid(uuid: str) -> str:

@@ -18,8 +18,6 @@ logger = logging.getLogger(__name__)
 # A cluster of more nodes than this is swept in shares, which Celery's workers divide.
 ONE_SHARE_NODES = 64
 SHARES = 4
-# A column is settled this long after its time, or two scrape intervals if that is longer.
-SETTLE_SECONDS = 60
 
 _PROGRESS = struct.Struct("<dd")
 
@@ -36,17 +34,21 @@ def sweep_signals(cluster: Cluster, signals: Sequence[Signal], now: float) -> No
     """Bring these signals' recent tiles up to `now`. Raises PrometheusError."""
     prometheus = Prometheus(cluster, background=True)
     fetcher, scope = Fetcher(prometheus, now), recent.swept_scope(cluster, now)
-    oldest = recent.window_of(recent.index_of(now - recent.KEPT_SECONDS)).opens
     keys = [f"swept:{prometheus.key}:{signal.id}" for signal in signals]
     for signal, key, progress in zip(signals, keys, cache.get_many(keys), strict=True):
-        start: float = oldest
         if progress:
             last_at, start = _PROGRESS.unpack(progress)
             if (closed := recent.closed_between(last_at, now)) is not None:
                 start = min(start, recent.window_of(closed).opens)
-        window = Window.after(max(start, oldest), now)
-        site = fetcher.site(window)
-        frame = fetcher.frame(signal, window, scope, site)
+            windows = [Window.after(max(start, recent.oldest_kept(now)), now)]
+        else:
+            prometheus.give_way()  # Whoever is waiting may be fetching the same.
+            windows = recent.unfinished(prometheus.key, signal.id, now)
+        settled_until = now
+        for window in windows:
+            site = fetcher.site(window)
+            recent.fetch(fetcher, signal, window, scope, site)
+            settled_until = recent.settled_until(site, signal, now)
         if prometheus.warnings:
             logger.warning(
                 "Cluster %s gave a partial answer, which is not kept: %s",
@@ -54,6 +56,4 @@ def sweep_signals(cluster: Cluster, signals: Sequence[Signal], now: float) -> No
                 prometheus.warnings[0],
             )
             return
-        settled_until = now - max(SETTLE_SECONDS, 2 * site.interval_of(signal))
-        recent.extend(prometheus.key, signal.id, frame, now, settled_until)
         cache.put(key, _PROGRESS.pack(now, settled_until), recent.KEPT_SECONDS)
