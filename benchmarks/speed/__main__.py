@@ -8,7 +8,7 @@ from pathlib import Path
 
 import django
 
-PARTS = ("tab", "sweep", "month", "browser", "scaling", "crowd", "alerts")
+PARTS = ("whole", "huge", "small", "tab", "sweep", "month", "browser", "scaling", "crowd", "alerts")
 
 
 def main() -> None:

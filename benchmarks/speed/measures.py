@@ -11,9 +11,11 @@ from statistics import median
 
 from playwright.sync_api import Page
 
-from benchmarks.speed import alerts
-from benchmarks.speed.bench import Bench, Load, Site, peak_megabytes
+from benchmarks.speed import alerts, whole
+from benchmarks.speed.bench import Bench, Site
+from benchmarks.speed.loading import Load, seconds
 from benchmarks.speed.month import extend_to_a_month
+from benchmarks.speed.processes import peak_megabytes
 from diagnosis.backlog import judge_life
 from diagnosis.rounds import MANY_NEW_TASKS, judged_tasks
 from monitoring.archiver.keeper import archive_due
@@ -47,6 +49,12 @@ _VISIBLE_CHARTS_DRAWN = """() => {
 
 
 def run(folder: Path, parts: Sequence[str], gpus: int, repeats: int) -> Rows:
+    if "whole" in parts:
+        yield from whole.measure(folder, gpus, repeats)
+    if "huge" in parts:
+        yield from whole.measure(folder, 4 * gpus, 0)
+    if not set(parts) - {"whole", "huge", "small"}:
+        return
     with ExitStack() as stack:
         bench = Bench(folder, stack)
         if {"tab", "sweep", "month", "browser"} & set(parts):
@@ -59,11 +67,6 @@ def run(folder: Path, parts: Sequence[str], gpus: int, repeats: int) -> Rows:
             yield from scaling(bench, gpus, repeats)
         peaks = f"web {bench.web_megabytes:.0f} MB, worker {peak_megabytes(os.getpid()):.0f} MB"
         yield "Most memory of one process, over all of the above", "600 MB", peaks
-
-
-def seconds(loads: Sequence[Load]) -> float:
-    assert not any(each.errors for each in loads), "A request failed: see web.log."
-    return median(each.seconds for each in loads)
 
 
 def large_task(bench: Bench, parts: Sequence[str], gpus: int, repeats: int) -> Rows:
@@ -103,7 +106,7 @@ def nothing_stored(bench: Bench, site: Site, task: Task, repeats: int) -> Rows:
     )
     yield (
         "Opening with nothing stored: all charts",
-        "2 × direct",
+        "1 × direct",
         f"{seconds(colds) / direct:.2f} × ({seconds(colds):.1f} s)",
     )
     share = colds[0].size_bytes / directs[0].size_bytes
@@ -180,7 +183,7 @@ def running(bench: Bench, site: Site, task: Task, repeats: int) -> Rows:
     def faster(loads: Sequence[Load]) -> str:
         return f"{direct / seconds(loads):.1f} × faster ({seconds(loads):.2f} s)"
 
-    yield "Opening the running task", "30 × faster than direct", faster(opens)
+    yield "Opening the running task", "100 × faster than direct", faster(opens)
     yield (
         "Refresh after a sweep",
         "as fast, no query",
