@@ -19,6 +19,12 @@ from monitoring.promql import Matcher
 TASKS = "Tasks that have started and not ended."
 WORKERS = "Running pods that hold at least one GPU."
 UTILIZATION = "The mean of the GPUs that tasks hold."
+RECENT = "The mean of the GPUs that tasks hold, over the last five minutes."
+PEAKS = "Zoom in to see short peaks."
+OF_TASKS = (
+    "A shared card or port shows whole for each of its tasks. "
+    "A task’s start and end show a minute or two late."
+)
 LAST_XID = "The most recent code, or 0. It stays until the driver restarts, so read its changes."
 THROUGHPUT = ("rdma-receive", "rdma-transmit", "rdma-receive-packets", "rdma-transmit-packets")
 PAUSES = ("rdma-pause-received", "rdma-pause-sent")
@@ -41,17 +47,20 @@ def _exported(
             board.left_out.append(panel.title)
 
 
-def _chart(board: Board, panel: Panel, legend: str, query: str, interval: str = "30s") -> None:
+def _chart(
+    board: Board, panel: Panel, legend: str, query: str, interval: str = "30s", note: str = ""
+) -> None:
     title, help, style = panel.title, panel.help, panel.style
     if panel.signal is anomalies.XID:
         title, help, style = "Last Xid error", LAST_XID, "step"
+    help = " ".join(filter(None, (help, note, PEAKS * (style == "line"))))
     board.chart(title, [(legend, query)], help, panel.unit, style=style, interval=interval)
 
 
 def _overview(board: Board, queries: Queries, only: Sequence[Matcher], width: int) -> None:
     board.stat("Running tasks", queries.tasks(only), TASKS, width=width)
     board.stat("GPU workers", queries.workers(only), WORKERS, width=width)
-    board.stat("Task utilization", queries.utilization(only), UTILIZATION, "percent", width)
+    board.stat("Task utilization", queries.recent_utilization(only), RECENT, "percent", width)
 
 
 def cluster(name: str, queries: Queries) -> Board:
@@ -128,7 +137,7 @@ def _task(board: Board, queries: Queries, rdma: Sequence[str]) -> Board:
                 query = queries.per_task(
                     panel.signal, CHOSEN, "sum" if panel.style == "bars" else "avg"
                 )
-            _chart(board, panel, "{{task}}", query)
+            _chart(board, panel, "{{task}}", query, note=OF_TASKS)
     return board
 
 

@@ -62,7 +62,7 @@ GPU_LOST = Signal(
     ),
     sparse=True,
 )
-_ENERGY_RATE = Signal(
+ENERGY_RATE = Signal(
     "gpu-energy", Per.CARD, Unit.WATTS, gpu_sources("gpu-energy"), reading=Reading.RATE
 )
 EXPORTER_STALE = Signal(
@@ -70,7 +70,7 @@ EXPORTER_STALE = Signal(
     Per.CARD,
     Unit.STATE,
     formula=Formula(
-        (gpu.POWER, _ENERGY_RATE, gpu.UTILIZATION),
+        (gpu.POWER, ENERGY_RATE, gpu.UTILIZATION),
         faults.stale_gpus,
         "({0} > bool 0) * ({1} == bool 0)",
         lookback_seconds=faults.STILL_SECONDS + 60,

@@ -3,19 +3,26 @@
 The variables are Grafana's: `$node`, `$device`, `$team` and `$task`.
 """
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 
-from monitoring.catalogue import anomalies, gpu
+from monitoring.catalogue import anomalies, faults, gpu
 from monitoring.catalogue.types import Exporter, Per, Signal, Source
 from monitoring.prometheus.dialect import HOST_LABELS, NODE_LABELS
 from monitoring.prometheus.fetch import Site
 from monitoring.prometheus.slurm import Query, SlurmQueries
-from monitoring.prometheus.standalone import GPU_LABEL, MIG_LABEL, renamed, signal_promql
+from monitoring.prometheus.standalone import (
+    GPU_LABEL,
+    MIG_LABEL,
+    MatchersFor,
+    renamed,
+    signal_promql,
+)
 from monitoring.promql import Matcher, selector
 
 CLUSTER_LABEL = "trainvitals_cluster"
-RATE_WINDOW = "$__rate_interval"
+RATE_WINDOW, STEP = "$__rate_interval", "$__interval"
+SAME_CARD = "on (instance, node, gpu)"
 OF_TASK = "task_id, task"
 TEAM = (Matcher("team", "=~", "$team"),)
 CHOSEN = (*TEAM, Matcher("task", "=~", "$task"))
@@ -122,11 +129,27 @@ class Queries:
 
         keep = [label] if (label := self._node_label(exporter)) else []
         names = self.survey.names
-        text = signal_promql(signal, matchers, names=names, window=RATE_WINDOW, keep=keep)
-        if signal.freezes and self.survey.exports(anomalies.XID):
-            lost = signal_promql(anomalies.GPU_LOST, matchers, names=names)
-            return f"({text}) unless on (instance, node, gpu) (({lost}) == 1)"
+        text = signal_promql(
+            signal, matchers, names=names, window=RATE_WINDOW, step=STEP, keep=keep
+        )
+        for frozen in self._frozen(matchers) if signal.freezes else ():
+            text = f"({text}) unless {SAME_CARD} ({frozen})"
         return text
+
+    def _frozen(self, matchers: MatchersFor) -> Iterator[str]:
+        """The cards whose readings only repeat: off the bus, or behind an exporter that hangs."""
+        read = partial(signal_promql, matchers=matchers, names=self.survey.names)
+        power = read(gpu.POWER)
+        if self.survey.exports(anomalies.XID):
+            lost = f"({read(anomalies.GPU_LOST)}) == 1"
+            # The code outlives the fault, so power that moves again tells of a recovery.
+            since = f"(({power}) and {SAME_CARD} ({lost}))[{faults.RECOVERY_SECONDS}s:30s]"
+            moves = f"changes({since}) >= {faults.POWER_CHANGES_OF_A_LIVE_GPU}"
+            yield f"({lost}) unless {SAME_CARD} ({moves})"
+        if self.survey.exports(anomalies.ENERGY_RATE):
+            span = f"{faults.STILL_SECONDS}s"
+            uses_none = f"({read(anomalies.EXPORTER_STALE, window=span)}) == 1"
+            yield f"({uses_none}) and {SAME_CARD} (changes(({power})[{span}:30s]) == 0)"
 
     def _exporters(self, signal: Signal) -> list[Exporter]:
         """Those that give the signal here, the best first."""
@@ -163,6 +186,10 @@ class Queries:
 
     def utilization(self, only: Sequence[Matcher] = (), by: str = "") -> str:
         return f"avg by ({by}) ({self.held(gpu.UTILIZATION, only, 'task_id, user')})"
+
+    def recent_utilization(self, only: Sequence[Matcher]) -> str:
+        held = self.held(gpu.UTILIZATION, only, "task_id")
+        return f"avg(avg_over_time(({held})[5m:30s]) and ({held}))"
 
     def cluster_utilization(self) -> str:
         return f"avg({self._signal(gpu.UTILIZATION, Exporter.GPU)})"

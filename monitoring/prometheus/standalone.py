@@ -35,16 +35,18 @@ def signal_promql(
     *,
     names: Spellings | None = None,
     window: str = "2m",
+    step: str = "",
     keep: Sequence[str] = (),
 ) -> str:
     """Return a series for each device.
 
     `matchers` narrows a source, or rules it out with None. `names` are the metrics that the site
-    has, and `keep` the labels to keep besides the device's own.
+    has, and `keep` the labels to keep besides the device's own. Given the `step` between points,
+    each error counts at one point, and not at all those within `window` of it.
     """
     if signal.formula:
         inputs = (
-            signal_promql(each, matchers, names=names, window=window, keep=keep)
+            signal_promql(each, matchers, names=names, window=window, step=step, keep=keep)
             for each in signal.formula.inputs
         )
         return signal.formula.promql.format(*(f"({text})" for text in inputs))
@@ -66,7 +68,7 @@ def signal_promql(
     parts: dict[str, list[str]] = {}
     for source in sources:
         text = _named(
-            source, partial(_source, signal, source, window), matchers(source) or (), names
+            source, partial(_source, signal, source, window, step), matchers(source) or (), names
         )
         how = signal.combine if source.part_labels else "max"
         parts.setdefault(source.part, []).append(f"{how} by ({by_part}) ({text})")
@@ -110,13 +112,18 @@ def renamed(text: str, label: str, name: str) -> str:
     return f'label_replace({text}, {quote(name)}, "$1", {quote(label)}, "(.*)")'
 
 
-def _source(signal: Signal, source: Source, window: str, matchers: Sequence[Matcher]) -> str:
+def _source(
+    signal: Signal, source: Source, window: str, step: str, matchers: Sequence[Matcher]
+) -> str:
     text: str = selector(source.metric, [*source.match, *matchers])
     if source.zero_unless:
         counted = selector(source.metric, [*source.match, *matchers, source.zero_unless])
         text = f"({counted} or 0 * {text})"
     if (source.reading or signal.reading) is Reading.RATE:
         text = f"rate({text}[{window}])"
+    elif signal.reading is Reading.INCREASE and step:
+        before = f"last_over_time({text}[{window}] offset {step}) or min_over_time({text}[{step}])"
+        text = f"(last_over_time({text}[{window}]) - ({before}) >= 0)"
     elif signal.reading is Reading.INCREASE:
         text = f"increase({text}[{window}])"
     if source.reduce:

@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from rest_framework.test import APIClient
 
 from dashboards import grafana
+from monitoring.catalogue import PANELS
 from tasks.models import Cluster, Token
 from tests.dashboards.conftest import Dashboards
 from tests.rigs.exported import ADDRESSES, gpu, pod, port, series
@@ -148,3 +149,37 @@ def test_tasks_and_teams_work_on_slurm_with_no_workload_or_node_label(db, tmp_pa
         assert "Encoder utilization" in files["node-gpu"]["description"]
         for name in files:  # Every query is valid here, whether or not it finds anything.
             view(name).without_data()
+
+
+def troubles(origin):
+    """GPU 0 is busy until just now, 1 came back from Xid 79, 2 has just had it, and 3 is frozen."""
+    powers = (lambda t: 300 + t % 90, lambda t: 300 + t % 90, lambda t: 300 + min(t, 540) % 90, 300)
+    for index, power in enumerate(powers):
+        where = {"index": index, "origin": origin}
+        yield gpu("DEV_GPU_UTIL", 100 if index else lambda t: 100 * (t < 600), **where)
+        yield gpu("DEV_POWER_USAGE", power, **where)
+        yield gpu("DEV_TOTAL_ENERGY_CONSUMPTION", 7 if index == 3 else lambda t: 3e5 * t, **where)
+        yield gpu("DEV_XID_ERRORS", (0, 79, lambda t: 79 * (t >= 540), 0)[index], **where)
+    errors = {300: 6, 330: None, 360: 8, 390: 8}  # One, a missed scrape, two, and then a reset.
+    yield port("link_downed_total", lambda t: errors.get(t, 5 * (t < 300)), origin=origin)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_errors_count_once_and_only_live_readings_count(db, tmp_path, kind):
+    origin = int(time.time()) // 30 * 30 - 600
+    with Prometheus(tmp_path, kind) as prometheus:
+        prometheus.write(troubles(origin))
+        api = Dashboards(prometheus.url, {"ash": ADDRESSES["ash"]})
+        own = {"trainvitals_cluster": "default", "task_id": "1", "node": "ash", "origin": origin}
+        prometheus.write([series("trainvitals_gpu_placement", 1, gpu="0", **own)])
+        prometheus.write([series("trainvitals_node_target", 1, target="192.0.2.11:9100", **own)])
+        files = {name: json.loads(text) for name, text in grafana.export(api.cluster).items()}
+
+        def view(name, seconds=600):
+            return Viewer(prometheus.url, files[name], origin + seconds)
+
+        title = PANELS["rdma-link-down"].title
+        bars = [view("node-gpu", t).by(title, "device").get("mlx5_0") for t in range(270, 451, 30)]
+        assert bars == [0, 1, 0, 2, 0, None, 0]
+        assert view("node-gpu").by("GPU utilization", "gpu") == {"0": 0, "1": 100}
+        assert view("cluster").value("Task utilization") == pytest.approx(90, abs=1)

@@ -8,7 +8,8 @@ import requests
 class Viewer:
     def __init__(self, prometheus_url, dashboard, at=None, **chosen):
         """Variables take the value in `chosen`, else "All", else their first value."""
-        self.url, self.at, self.values = prometheus_url, at, {"__rate_interval": "2m"}
+        self.url, self.at = prometheus_url, at
+        self.values = {"__rate_interval": "2m", "__interval": "30s"}
         panels = [panel for panel in dashboard["panels"] if panel["type"] != "row"]
         self.panels = {panel["title"]: panel for panel in panels}
         assert len(self.panels) == len(panels), "Two panels have one title."
