@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, tzinfo
 
+from tasks.sources.errors import SourceError
 from tasks.sources.slurm import fields
 from tasks.sources.slurm.records import Job, SlurmNode
 
@@ -52,13 +53,15 @@ def held_gres(record: str) -> list[tuple[list[str], str]]:
 
 
 def read_jobs(output: str, zone: tzinfo | None = UTC) -> list[Job]:
-    """For saved output only: a line break in a user's text can pass for another record."""
-    jobs = []
+    """For saved output only. A line break in a user's text that upsets the records is refused."""
+    jobs: dict[str, Job] = {}
     for record in _records(output, "JobId") if "JobId=" in output else ():
         if not (head := _JOB_HEAD.match(record)):
-            continue
+            raise _in_doubt(record, "is cut short")
         own_words = re.split(r"\s(?:Command|WorkDir)=", head["rest"], maxsplit=1)[0]
         row = _pairs(f"{head['ids']} {own_words}")
+        if row["JobId"] in jobs:
+            raise _in_doubt(record, "is listed twice")
         exit_code, signal = exit_of(row.get("ExitCode", ""))
         tres = (fields.text(row.get(key)) for key in ("AllocTRES", "TRES", "ReqTRES"))
         job = Job(
@@ -85,8 +88,15 @@ def read_jobs(output: str, zone: tzinfo | None = UTC) -> list[Job]:
             gpus=fields.tres_gpus(next(filter(None, tres), "")),
         )
         per_node = _pairs(head["rest"]).get("TresPerNode", "")
-        jobs.append(fields.finish(job, held_gres(own_words), per_node))
-    return jobs
+        jobs[job.id] = fields.finish(job, held_gres(own_words), per_node)
+    return list(jobs.values())
+
+
+def _in_doubt(record: str, why: str) -> SourceError:
+    return SourceError(
+        f"{record.split()[0][:40]!r} {why}, as when a job's name or comment holds a line break. "
+        "Save `squeue --json` instead, or report without --file."
+    )
 
 
 def read_nodes(output: str, zone: tzinfo | None = UTC) -> list[SlurmNode]:

@@ -175,6 +175,22 @@ def test_saved_output_may_have_any_line_ends_and_a_zone(newline):
     assert [job.started for job in read_saved(newline.join(lines)).jobs] == [1790000400]
 
 
+@pytest.mark.parametrize(
+    ("name", "comment", "why"),
+    [
+        ("x\nJobId=9 JobName=y", "", "'JobId=2' is cut short"),
+        ("x", "\nJobId=1 JobName=y\n UserId=user-3(3) GroupId=g(1)", "'JobId=1' is listed twice"),
+    ],
+)
+def test_saved_text_in_which_a_job_poses_as_another_is_refused(name, comment, why):
+    record = (
+        "JobId={0} JobName={1}\n UserId=user-{0}({0}) GroupId=g(1)\n Command=a\n Comment={2}\n\n"
+    )
+
+    with pytest.raises(SourceError, match=why):
+        read_saved(record.format(1, "otter", "") + record.format(2, name, comment))
+
+
 def test_typed_gpus_are_not_counted_twice():
     assert fields.tres_gpus("cpu=8,gres/gpu:a100=4,gres/gpu=4,gres/gpumem=9") == 4
     assert fields.tres_gpus("gres/gpu:a100=4,gres/gpu:v100=1") == 5
