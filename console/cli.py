@@ -106,6 +106,11 @@ def _take_data_dir(arguments: list[str]) -> list[str]:
 def _manage(command: str, options: list[str]) -> int:
     folder = DataFolder(conf.DATA_DIR.value)
     if not conf.DATABASE_URL.value and not {"-h", "--help"} & set(options):
+        if folder.in_use_elsewhere:
+            raise StartError(
+                f"A console on another machine is using {folder.path}. Run this command there: "
+                "SQLite's file would be damaged if two machines opened it."
+            )
         if command in CREATE_DATA:
             folder.create()
             folder.create_keys()

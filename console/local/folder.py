@@ -5,6 +5,7 @@ import fcntl
 import json
 import os
 import secrets
+import socket
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -84,6 +85,7 @@ class DataFolder:
                     f"A console is already running on {self.path}, at {where}. "
                     "Stop it, or give another --data-dir."
                 )
+            self.remember(machine=_machine())
             yield
 
     @property
@@ -93,6 +95,17 @@ class DataFolder:
                 return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
         except OSError:
             return False
+
+    @property
+    def in_use_elsewhere(self) -> bool:
+        """As when a home folder is shared among login nodes."""
+        return self.in_use and self.state.get("machine", _machine()) != _machine()
+
+
+def _machine() -> str:
+    """Containers of one machine have other host names, and can still share a database."""
+    boot_id = Path("/proc/sys/kernel/random/boot_id")
+    return boot_id.read_text().strip() if boot_id.exists() else socket.gethostname()
 
 
 def _try_lock(descriptor: int, kind: int, after_seconds: float = 0) -> bool:

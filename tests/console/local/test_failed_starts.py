@@ -81,6 +81,17 @@ def test_a_command_on_a_mistyped_folder_says_so_and_makes_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_second_machine_does_not_open_a_running_consoles_database(tmp_path):
+    folder = DataFolder(tmp_path)
+    folder.database.touch()
+    with folder.occupied():
+        assert not folder.in_use_elsewhere
+        folder.remember(machine="login-2")
+
+        assert "on another machine" in failure("sync", "--data-dir", tmp_path)
+    assert not folder.in_use_elsewhere
+
+
 def test_the_slurm_reporter_needs_no_data_folder(tmp_path):
     console = f"http://127.0.0.1:{free_port()}"
 
