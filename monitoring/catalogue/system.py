@@ -288,7 +288,8 @@ PANELS = (
         "memory-used",
         POD_MEMORY,
         "Memory used",
-        "Memory that cannot be reclaimed; at the limit, a process is killed.",
+        "At the limit, a process is killed. A pod's leaves out page cache, and with some exporters "
+        "shared memory.",
         node_signal=NODE_MEMORY,
         limit=POD_MEMORY_LIMIT,
         node_limit=NODE_MEMORY_TOTAL,

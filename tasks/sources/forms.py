@@ -222,7 +222,7 @@ class MappingForm(SourceForm):
         max_length=200_000,
         widget=_lines(3, "nlp-* = nlp\nvision-dev = vision"),
         help_text="One “name = team” on each line, or two columns from a spreadsheet. "
-        "A * stands for any text, later lines win, and new teams are created.",
+        "A * matches among the names seen so far, later lines win, and new teams are created.",
     )
 
     def clean_rules(self) -> dict[tuple[str, str], str]:
