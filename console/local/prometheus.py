@@ -96,7 +96,10 @@ class LocalPrometheus(Child):
     def take_backlog(self) -> None:
         """After a long stop, let agents catch up before a new sample makes theirs too old."""
         newest, moved_at = newest_sample(self._login_url), time.monotonic()
-        while 0 < newest < time.time() - (BACKLOG_HOURS - 1) * 3600:
+        recent = time.time() - (BACKLOG_HOURS - 1) * 3600
+        if 0 < newest < recent:
+            say("Prometheus was stopped for long. Waiting for samples that agents may have kept.")
+        while 0 < newest < recent:
             if time.monotonic() - moved_at > AGENTS_RETURN_SECONDS:
                 return
             time.sleep(0.5)
