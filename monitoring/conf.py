@@ -5,7 +5,8 @@ PROMETHEUS_TIMEOUT_SECONDS = setting(
     "PROMETHEUS_TIMEOUT_SECONDS",
     number(0.1, 600),
     8.0,
-    "How long a page waits for one Prometheus query. Background work waits four times as long.",
+    "How long a page waits for one Prometheus query. Background work, and a large task's charts, "
+    "wait four times as long.",
 )
 PROMETHEUS_CONCURRENCY = setting(
     "PROMETHEUS_CONCURRENCY",

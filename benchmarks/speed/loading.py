@@ -65,9 +65,20 @@ class Viewer:
     def __init__(self, port: int, token: str) -> None:
         self.port = port
         self.headers = {"Authorization": f"Bearer {token}", "Accept-Encoding": "gzip"}
+        self.browser = requests.Session()
+
+    def open_as_the_tab_does(self, task_id: int) -> Load:
+        """It takes all charts in one request if the sweep has drawn them, as its page says."""
+        page = self.browser.get(f"http://127.0.0.1:{self.port}/tasks/{task_id}/monitoring/")
+        assert "data-board" in page.text, "The viewer is not signed in."
+        if "data-drawn-ahead" not in page.text:
+            return self.open(task_id)
+        base = f"/api/v1/tasks/{task_id}"
+        paths = [f"{base}/metrics/?category=gpu-rdma", f"{base}/events/"]
+        return load(self.port, paths, TAB_AT_ONCE, self.headers)
 
     def open(self, task_id: int, **query: Any) -> Load:
-        """Load the whole GPU & RDMA view as the tab does: each chart, and the events."""
+        """Load the whole GPU & RDMA view chart by chart, and the events."""
         base = f"/api/v1/tasks/{task_id}"
         paths = [f"{base}/metrics/?{urlencode({'panel': panel.id} | query)}" for panel in VIEW]
         paths.insert(1, f"{base}/events/")

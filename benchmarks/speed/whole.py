@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from statistics import median
 
-from benchmarks.speed.loading import Source, Viewer, seconds
+from benchmarks.speed.loading import Load, Source, Viewer, seconds
 from benchmarks.speed.processes import cpu_seconds, family, peak_megabytes
 from simulator import Cluster, Fault, Kind
 from simulator import Task as Run
@@ -46,6 +46,14 @@ with cache.lease(f"archive:{cluster.pk}", 900) as mine:
     while archive_due(cluster, 600):
         pass
     print(time.process_time() - began)
+"""
+_SIGN_IN = """
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.test import Client
+client = Client()
+client.force_login(User.objects.get())
+print(settings.SESSION_COOKIE_NAME, client.session.session_key)
 """
 
 
@@ -136,13 +144,17 @@ def _judged_task(console: Console) -> int | None:
 
 def running(console: Console, source: Source, task_id: int, repeats: int) -> Rows:
     """The openings are spread over a minute, so some of them meet the sweep."""
-    spec, viewer, opens = source.simulation.cluster, Viewer(console.port, console.token), []
+    spec, viewer = source.simulation.cluster, Viewer(console.port, console.token)
+    viewer.browser.cookies.set(*console.shell(_SIGN_IN).split())
+    ways = {"as the tab does": viewer.open_as_the_tab_does, "chart by chart": viewer.open}
+    opens: dict[str, list[Load]] = {name: [] for name in ways}
     for _ in range(OPENINGS):
-        opens.append(viewer.open(task_id))
-        time.sleep(60 / OPENINGS)
+        for name, way in ways.items():
+            opens[name].append(way(task_id))
+            time.sleep(60 / OPENINGS / len(ways))
     viewer.check_drawn(task_id, spec.gpus)
     direct = seconds([source.direct(spec.tasks[0].start) for _ in range(repeats)])
-    slowest = max(each.seconds for each in opens)
-    measured = f"{direct / seconds(opens):.0f} × faster ({seconds(opens):.3f} s"
-    measured += f" against {direct:.1f} s; slowest {slowest:.2f} s)"
-    yield "Opening the running task, background on", "100 × faster than direct", measured
+    for name, loads in opens.items():
+        measured = f"{direct / seconds(loads):.0f} × faster ({seconds(loads):.3f} s against"
+        measured += f" {direct:.1f} s; slowest {max(each.seconds for each in loads):.2f} s)"
+        yield f"Opening the running task {name}, background on", "100 × faster", measured

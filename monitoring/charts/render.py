@@ -233,6 +233,8 @@ class Renderer:
             if signal.per is Per.POD or source.exporter not in (Exporter.GPU, Exporter.NODE):
                 found = site.narrower.matchers(source, signal.per, scope)
                 return None if found is None else found[len(source.match) :]
+            if len(scope.nodes or ()) > MOST_INSTANCES_IN_PROMQL:
+                return extra
             instances = site.narrower.instances(source.exporter, scope)
             is_listable = 0 < len(instances) <= MOST_INSTANCES_IN_PROMQL
             return (one_of("instance", instances), *extra) if is_listable else extra

@@ -163,11 +163,20 @@ def _good_for_seconds(task: Task, request: MetricsRequest, reply: Reply) -> floa
     return BASE_STEP if is_large and reply["step"] >= BASE_STEP else LIVE_SECONDS
 
 
+def _opening_key(task: Task) -> str:
+    panels = tuple(panels_of(Category.GPU_RDMA))
+    return _reply_key(task, MetricsRequest("task", TimeRange(0, 0), panels))
+
+
+def is_warm(task: Task) -> bool:
+    return cache.get(_opening_key(task)) is not None
+
+
 def warm(task: Task, now: float) -> None:
     """Draw what the tab opens on, unless that is still fresh for so coarse a step."""
     panels = panels_of(Category.GPU_RDMA)
     asked = TimeRange(*life_of(task, now))
-    whole = _reply_key(task, MetricsRequest("task", asked, tuple(panels)))
+    whole = _opening_key(task)
     usual_step = asked.window().step
     # Redrawing a month each minute would change nothing that one can see.
     lasts = max(WARM_SECONDS, usual_step / 4)

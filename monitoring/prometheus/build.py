@@ -1,5 +1,6 @@
 """From an exporter's series to a signal's frame. All of the exporters' mess ends here."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -58,15 +59,17 @@ class RowNamer:
         self._known: dict[tuple[Per, str], dict[tuple[str | None, ...], Row]] = {}
         self._shared: dict[tuple[Per, str], dict[int, tuple[Labels, Row]]] = {}
         self._last: dict[tuple[Per, str], tuple[list[Labels], Rows]] = {}
+        self._lock = threading.Lock()  # Charts that arrive together would each learn every row.
 
     def rows_of(self, signal: Signal, source: Source, labels: list[Labels]) -> Sequence[Row]:
         if signal.per is Per.POD:
             return [self._pod(source, each) for each in labels]
         # Successive metrics of one exporter come with the very same list.
-        last = self._last.get((signal.per, signal.split_label))
-        if last is None or last[0] is not labels:
-            last = labels, Rows.of(map(self._naming(signal), labels))
-            self._last[signal.per, signal.split_label] = last
+        with self._lock:
+            last = self._last.get((signal.per, signal.split_label))
+            if last is None or last[0] is not labels:
+                last = labels, Rows.of(map(self._naming(signal), labels))
+                self._last[signal.per, signal.split_label] = last
         return last[1]
 
     def _naming(self, signal: Signal) -> Callable[[Labels], Row]:
@@ -96,18 +99,22 @@ class RowNamer:
     def _device(self, signal: Signal, labels: Labels) -> Row:
         origin = self.survey.hosts.origin_of(labels)
         node = self.directory.resolve(origin)
-        row = Row(node, device=labels.get(signal.split_label, ""), origin=() if node else origin)
+        device, origin = labels.get(signal.split_label, ""), () if node else origin
         if signal.per is Per.PORT:
-            return row._replace(device=labels.get("device", ""), port=labels.get("port", ""))
+            device, port = labels.get("device", ""), labels.get("port", "")
+            return Row(node, device=device, port=port, origin=origin)
         if not signal.per.is_gpu:
-            return row
+            return Row(node, device=device, origin=origin)
         card = gpu_of(self.survey.completed(labels))
-        return row._replace(
-            gpu=card.gpu,
-            mig=card.mig if signal.per is Per.GPU else "",
-            uuid=card.uuid,
-            minor=card.minor or self.survey.minors.get(card.uuid, ""),
+        return Row(
+            node,
+            card.gpu,
+            card.mig if signal.per is Per.GPU else "",
+            card.uuid,
+            card.minor or self.survey.minors.get(card.uuid, ""),
+            device,
             workload=self.survey.workloads.workload_of(labels),
+            origin=origin,
         )
 
     def _pod(self, source: Source, labels: Labels) -> Row:

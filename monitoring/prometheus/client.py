@@ -124,8 +124,11 @@ class Prometheus:
             priority.give_way(self.key)
 
     def expect_costly(self) -> None:
+        """A large answer takes long to make, which is no sign of a Prometheus that hangs."""
         if not self.background:
             priority.note_waiting(self.key)
+            if self.cluster.prometheus_url and self._link.has_just_answered:
+                self.timeout_seconds = conf.PROMETHEUS_TIMEOUT_SECONDS.value * BACKGROUND_PATIENCE
 
     def _require_life(self) -> None:
         """Spare a page the time-out, if it has a fallback or another process has just had one."""

@@ -98,4 +98,6 @@ def _decoded(arrays: list[msgspec.Raw]) -> tuple[NDArray[np.intp], Vector, Vecto
         counts = np.diff(np.flatnonzero(~is_sample), prepend=-1) - 1
         blocks.append((counts, times[is_sample], values[is_sample]))
     counts, times, values = map(np.concatenate, zip(*blocks, strict=True))
+    if len(counts) != len(arrays):
+        raise ValueError("A sample is not a pair.")
     return counts, times, values

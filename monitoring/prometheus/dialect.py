@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from monitoring.catalogue.vendors import VENDORS, gpu_of, labels_for
+from monitoring.catalogue.vendors import VENDORS, labels_for, vendor_of
 from monitoring.frames.samples import Labels
 from monitoring.promql import Matcher, is_label_name
 
@@ -135,7 +135,7 @@ class WorkloadLabels:
 
     def workload_of(self, labels: Labels) -> str:
         """Return "namespace/pod", "slurm:<raw job id>", or "" for a GPU with no named owner."""
-        if job := gpu_of(labels).job:
+        if job := next(filter(None, map(labels.get, vendor_of(labels).labels.job)), ""):
             return slurm_workload(job)
         found = self.pod_label_of(labels)
         return pod_workload(labels.get(found[1], ""), labels[found[0]]) if found else ""

@@ -1,9 +1,11 @@
 """Fetching a signal's frame, in pieces that stay within Prometheus's limits."""
 
 import math
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from weakref import WeakKeyDictionary
@@ -79,6 +81,7 @@ class Site:
 
 # A site has learnt thousands of rows by the end of one signal, so it lives as long as its survey.
 _sites: WeakKeyDictionary[Survey, Site] = WeakKeyDictionary()
+_sites_lock = threading.Lock()
 
 
 def _only_nodes_of(rows: Sequence[Row], otherwise: Scope) -> Scope:
@@ -117,10 +120,12 @@ class Fetcher:
             # Each chart of a request would otherwise wait for the same failure.
             self._failure = error
             raise
-        site = _sites.get(found)
-        if site is None or (site.nodes is not self.nodes and site.nodes != self.nodes):
-            # A site must not keep its key alive.
-            site = _sites[found] = Site(Survey(found.findings, found.dialect), self.nodes)
+        nodes = self.nodes
+        with _sites_lock:
+            site = _sites.get(found)
+            if site is None or (site.nodes is not nodes and site.nodes != nodes):
+                # A site must not keep its key alive.
+                site = _sites[found] = Site(copy(found), nodes)
         return site
 
     def frame(

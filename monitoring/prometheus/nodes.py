@@ -47,6 +47,9 @@ class NodeDirectory:
         )
         self._resolved: dict[Origin, str] = {}
 
+    def __len__(self) -> int:
+        return len(self._names)
+
     def node_of(self, labels: Labels) -> str:
         """Return the known node that a series is from, or "". Of several in turn, the last."""
         return self.resolve(self.origin_of(labels))

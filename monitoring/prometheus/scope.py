@@ -1,12 +1,13 @@
 """Narrowing a query to some nodes and pods. This only saves work: attribution decides ownership."""
 
+import threading
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 from monitoring.catalogue.types import Exporter, Per, Source
-from monitoring.catalogue.vendors import gpu_of
 from monitoring.frames.rows import Rows
+from monitoring.frames.samples import Labels
 from monitoring.prometheus.nodes import NodeDirectory
 from monitoring.prometheus.survey import Survey
 from monitoring.promql import Matcher, escape_regex, one_of
@@ -48,7 +49,9 @@ class Narrower:
         self.survey = survey
         self.directory = directory
         self._targets: dict[Exporter, dict[str, set[str]]] = {}
+        self._lock = threading.Lock()
         self.instances = lru_cache(maxsize=8)(self._instances)
+        self._target_count = cache(self._count_targets)
 
     def matchers(self, source: Source, per: Per, scope: Scope) -> tuple[Matcher, ...] | None:
         """Return None where nothing of this source can be in scope."""
@@ -62,17 +65,21 @@ class Narrower:
         return frozenset(instance for key in keys for instance in targets.get(key, ()))
 
     def _targets_of(self, exporter: Exporter) -> dict[str, set[str]]:
-        """Map each node, workload and GPU to its `instance`s. The key "" has all of them."""
-        if exporter not in self._targets:
-            found = defaultdict(set)
-            for labels in self.survey.series_of(exporter):
-                keys = ["", *self.directory.nodes_of(labels)]
-                if exporter is Exporter.GPU:
-                    keys += [self.survey.workloads.workload_of(labels), gpu_of(labels).uuid]
-                for key in keys:
-                    found[key].add(labels.get("instance", ""))
-            self._targets[exporter] = dict(found)
+        """Map each node, workload and GPU to its `instance`s."""
+        with self._lock:
+            if exporter not in self._targets:
+                found = defaultdict(set)
+                for labels, more in self._series_of(exporter):
+                    for key in (*self.directory.nodes_of(labels), *more):
+                        found[key].add(labels.get("instance", ""))
+                self._targets[exporter] = dict(found)
         return self._targets[exporter]
+
+    def _series_of(self, exporter: Exporter) -> list[tuple[Labels, tuple[str, ...]]]:
+        if exporter is not Exporter.GPU:
+            return [(labels, ()) for labels in self.survey.series_of(exporter)]
+        workload_of = self.survey.workloads.workload_of
+        return [(labels, (workload_of(labels), card.uuid)) for labels, card in self.survey.gpus]
 
     def _nodes(self, exporter: Exporter, scope: Scope) -> tuple[Matcher, ...] | None:
         if scope.nodes is None or exporter is Exporter.KUBE:
@@ -82,11 +89,15 @@ class Narrower:
                 return ()
             short = sorted({escape_regex(name.partition(".")[0]) for name in scope.nodes})
             return (Matcher("node", "=~", rf"(?i)({'|'.join(short)})(\..*)?"),) if short else None
-        everything = self._targets_of(exporter).get("", set())
-        wanted = self.instances(exporter, scope)
-        if len(everything) <= FEW_TARGETS or len(wanted) > NEARLY_ALL * len(everything):
+        count = self._target_count(exporter)
+        if count <= FEW_TARGETS or len(scope.nodes) > NEARLY_ALL * max(count, len(self.directory)):
+            return ()
+        if len(wanted := self.instances(exporter, scope)) > NEARLY_ALL * count:
             return ()
         return (one_of("instance", wanted),) if wanted else None
+
+    def _count_targets(self, exporter: Exporter) -> int:
+        return len({labels.get("instance", "") for labels in self.survey.series_of(exporter)})
 
     def _pods(self, source: Source, scope: Scope) -> tuple[Matcher, ...] | None:
         everything = not scope.workloads

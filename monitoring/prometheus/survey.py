@@ -194,7 +194,7 @@ def _card_key(vendor: Vendor, labels: Labels) -> tuple[str, str]:
 
 
 _remembered: OrderedDict[str, Survey] = OrderedDict()
-_lock = threading.Lock()
+_lock = threading.RLock()
 
 
 def survey(prometheus: Prometheus, start: float, end: float) -> Survey:
@@ -222,12 +222,19 @@ def _survey(prometheus: Prometheus, start: float, end: float) -> Survey:
 
     overdue = None if prometheus.background else cache.get(f"{key}:overdue")
     encoded = overdue or prometheus.shared(key, take)
-    findings = msgspec.msgpack.decode(encoded, type=Findings)
+    with _lock:  # The charts of one view arrive together, and should work it all out only once.
+        known = _remembered.get(key)
+        if not (known and known.is_good_for(prometheus)):
+            known = _renewed(known, msgspec.msgpack.decode(encoded, type=Findings), dialect)
+        return _keep(key, known)
+
+
+def _renewed(known: Survey | None, findings: Findings, dialect: Dialect) -> Survey:
     if known and structs.replace(findings, good_until=known.findings.good_until) == known.findings:
         # Nothing has changed, so all that was worked out from it still holds.
         known.findings.good_until, known.checked_at = findings.good_until, time.time()
-        return _keep(key, known)
-    return _keep(key, Survey(findings, dialect))
+        return known
+    return Survey(findings, dialect)
 
 
 def _keep(key: str, found: Survey) -> Survey:

@@ -40,6 +40,8 @@ class Board {
   #expanded = view.parameter("panel");
   /** Until the first pass is over, charts off screen load too, so that empty ones fold early. */
   #eager = true;
+  /** The reply with every panel, where the console has drawn them ahead. */
+  #ahead = null;
 
   constructor(element) {
     this.element = element;
@@ -49,6 +51,8 @@ class Board {
     this.sight = new IntersectionObserver((entries) => this.#see(entries), { rootMargin: "80px" });
     this.sizes = new ResizeObserver((entries) => entries.forEach(({ target }) => this.#cardAt(target)?.redraw()));
 
+    const { start, end } = view.range();
+    if ("drawnAhead" in element.dataset && !start && !end) this.#ahead = getJson(this.url).catch(() => null);
     const listed = element.querySelector('script[type="application/json"]');
     if (listed) this.setPanels(JSON.parse(listed.textContent));
     else this.#feeds = [newFeed(null)];
@@ -79,6 +83,7 @@ class Board {
 
   /** Drops the requests under way and asks for everything again. */
   reload() {
+    this.#ahead = null;
     for (const feed of [...this.#feeds, this.#eventsFeed]) {
       feed.running?.abort();
       for (const panel of feed.empty.filter((empty) => !isQuiet(empty))) this.#cards.get(panel.id)?.setWaiting(true);
@@ -153,6 +158,7 @@ class Board {
   }
 
   #refresh(automatic) {
+    this.#ahead = null;
     for (const feed of [...this.#feeds, this.#eventsFeed]) {
       // A live view asks every other second, but not for what seldom changes.
       const seldom = feed === this.#eventsFeed || feed.empty.some((panel) => panel.no_data.reason !== "waiting-for-data");
@@ -196,7 +202,9 @@ class Board {
     const url = withParameters(this.url, { ...view.range(), ...(feed.panel && { panel: feed.panel.id }) });
     let reply;
     try {
-      reply = await getJson(url, signal);
+      const all = await this.#ahead;
+      signal.throwIfAborted();
+      reply = all ? { ...all, panels: all.panels.filter(({ id }) => id === feed.panel.id) } : await getJson(url, signal);
     } catch (error) {
       signal.throwIfAborted();
       this.#fail(feed, error, url);

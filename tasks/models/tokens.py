@@ -54,5 +54,7 @@ class Token(models.Model):
     @classmethod
     def find(cls, secret: str) -> "Token | None":
         """Return the token with this secret, unless it has expired or was revoked."""
-        valid = cls.objects.filter(revoked_at=None).exclude(expires_at__lte=timezone.now())
-        return valid.select_related("user__identity").filter(digest=digest_of(secret)).first()
+        found = cls.objects.select_related("user__identity").filter(digest=digest_of(secret))
+        return next(
+            (one for one in found.order_by() if not (one.revoked_at or one.has_expired)), None
+        )

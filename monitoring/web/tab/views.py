@@ -10,6 +10,7 @@ from django.shortcuts import render
 
 from monitoring.catalogue import PANELS, panels_of
 from monitoring.catalogue.types import Category
+from monitoring.charts.replies import is_warm
 from monitoring.web.tab.places import Place, places_of
 from tasks.models import Task
 from tasks.pages import task_or_404
@@ -143,6 +144,8 @@ def _board(choice: Choice) -> dict[str, Any]:
         "alert_url": f"/tasks/{task.pk}/alerts/new/{place}",
         "pod_url": choice.url("pod", place=""),
         "node_url": choice.url("node", place=""),
+        "drawn_ahead": (choice.perspective, choice.category) == ("task", Category.GPU_RDMA)
+        and is_warm(task),
         "compact": choice.category == Category.ANOMALIES and bool(panels),
         "panels": [
             {"id": panel.id, "title": panel.title, "heatmap": panel.heatmap and has_heatmap}

@@ -31,6 +31,8 @@ def test_samples_keep_their_exact_values_and_their_series(awkward):
         for number in range(80)
     ]
     chance.choice(chance.choice(result)["values"])[1] = awkward
+    for number in chance.sample(range(1, 80), 30):  # As the GPUs of one node may.
+        result[number]["values"] = result[number - 1]["values"]
     for series, (labels, times, values) in zip(result, parse(result).each(), strict=True):
         assert labels == series["metric"]
         assert times.tolist() == [time for time, _ in series["values"]]
@@ -45,3 +47,8 @@ def test_an_answer_without_plain_samples_is_empty():
 def test_text_in_place_of_a_number_is_refused(text):
     with pytest.raises(msgspec.DecodeError):
         parse([{"metric": {}, "values": [[1, text]]}])
+
+
+def test_a_sample_that_is_not_a_pair_is_refused():
+    with pytest.raises(ValueError, match="not a pair"):
+        parse([{"metric": {}, "values": [[1, "2", "3"]]}, {"metric": {}, "values": [[1]]}])

@@ -15,6 +15,7 @@ from common import cache
 from console.background import sweep_share
 from monitoring.charts import replies
 from monitoring.models import Event, Sweep
+from monitoring.prometheus import priority
 from monitoring.prometheus.client import Prometheus as Client
 from monitoring.store import recent
 from tasks.models import Task
@@ -98,6 +99,54 @@ def test_with_the_sweep_stopped_only_the_newest_samples_are_fetched(api, task, f
     assert None not in api.panel(task).lines["mean"]["values"][1:-3]
     # The second looks a little further back, and only because a GPU has fallen off the bus.
     assert [seconds // 300 for seconds in fetched] in ([0, 1], [0, 2])
+
+
+@pytest.fixture
+def filling(api, origin, monkeypatch):
+    """A task on every node of a cluster where each fetch counts as costly."""
+    monkeypatch.setattr("monitoring.prometheus.fetch.COSTLY_SAMPLES", 0)
+    api.cluster.nodes.exclude(name="ash").delete()
+    return api.task(pod(last=None, origin=origin, gpus=["0", "1"]))
+
+
+@pytest.mark.parametrize("ends_ago", [0, 700])
+def test_the_first_sweep_takes_over_what_a_page_has_fetched(
+    api, filling, origin, fetched, monkeypatch, ends_ago
+):
+    monkeypatch.setattr(priority, "LINGER_SECONDS", 0.01)
+    api.panel(filling, end=int(time.time()) - ends_ago)
+    fetched.clear()
+    sweep(api)
+
+    # Less its two ends, the page's span is made of whole tiles that need no second look.
+    assert 0 < sum(fetched) < recent.KEPT_SECONDS + 600 - (LIFE - 1500 - ends_ago)
+    tiled = api.panel(filling, start=origin + 60, end=origin + 2400, step=30)
+    expected = [
+        sum((t - origin) % 100 for t in range(origin, origin + LIFE, 15) if at - 30 < t <= at) / 2
+        for at in tiled.reply["timestamps"]
+    ]
+    assert tiled.lines["mean"]["values"] == pytest.approx([each + 0.5 for each in expected])
+
+
+def test_background_work_waits_for_a_person_but_only_for_a_turn(api, filling, monkeypatch):
+    monkeypatch.setattr(priority, "TURN_SECONDS", 3600)
+    monkeypatch.setattr(priority, "LINGER_SECONDS", 3600)
+    api.panel(filling)
+    behind = Client(api.cluster, background=True)
+    with ThreadPoolExecutor(1) as pool:
+        held = pool.submit(behind.instant, "vector(1)")
+        # What a person may be waiting for in turn is never held back.
+        awaited = Client(api.cluster, background=True)
+        assert awaited.shared("k", lambda: (b"%d" % len(awaited.instant("vector(1)")), 1)) == b"1"
+        assert api.panel(filling, "rdma-transmit").reason is None
+        assert not held.done()
+
+        began = float(cache.get(f"turn:{behind.key}"))
+        monkeypatch.setattr(priority, "TURN_SECONDS", time.time() - began + 0.5)
+        while not held.done():
+            priority.note_waiting(behind.key)
+            assert time.time() < began + 120
+    assert len(held.result()) == 1
 
 
 def test_a_large_task_is_drawn_before_anyone_opens_it(api, task, monkeypatch):

@@ -1,6 +1,7 @@
 """The Monitoring tab in Chromium, on a real Prometheus that holds a simulated cluster."""
 
 import re
+import time
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -8,6 +9,7 @@ from playwright.sync_api import expect
 
 from monitoring.catalogue import panels_of
 from monitoring.catalogue.types import Category
+from monitoring.charts.replies import warm
 from tests.rigs.browser import NARROW, screenshots
 from tests.rigs.charts import card, drawn, point_in, settled, traces
 
@@ -141,3 +143,17 @@ def test_anomalies_tell_found_from_clear_from_not_collected(tasks, visit):
     page.get_by_role("link", name="GPU & RDMA").click()
     expect(drawn(page, "gpu-utilization").locator(".chart-event").first).to_be_attached()
     assert page.evaluate("document.documentElement.scrollWidth") <= NARROW["width"]
+
+
+def test_a_view_that_was_drawn_ahead_opens_with_one_request(tasks, visit, page, redis_url):
+    task, asked = tasks["walrus"], []
+    warm(task, time.time())
+    page.on("request", lambda request: asked.append(request.url))
+    visit(f"/tasks/{task.pk}/monitoring/?refresh=off")
+
+    expect(drawn(page, "gpu-utilization").locator(".chart-coverage")).to_have_text("128 GPUs")
+    settled(page)
+    assert page.locator('.chart-card[data-state="ready"]').count() > 20
+    assert len([url for url in asked if "/metrics/" in url]) == 1
+    with page.expect_request(re.compile("panel=gpu-utilization")):
+        page.get_by_role("button", name="Refresh").click()
