@@ -1,4 +1,4 @@
 """The program on each node. It needs Python 3.9 and nothing but the standard library."""
 
-VERSION = "1.0.0"
+VERSION = "2.0.0"
 USER_AGENT = f"trainvitals-agent/{VERSION}"

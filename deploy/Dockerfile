@@ -1,5 +1,5 @@
 # One image for every process, the agent too. From the repository's root:
-#   docker build -f deploy/Dockerfile -t trainvitals:1.0.0 .
+#   docker build -f deploy/Dockerfile -t trainvitals:2.0.0 .
 FROM python:3.11-slim AS build
 COPY . /source
 RUN python -m venv /opt/trainvitals \

@@ -3,7 +3,7 @@
 name: trainvitals
 
 x-console: &console
-  image: trainvitals:1.0.0
+  image: trainvitals:2.0.0
   init: true
   restart: unless-stopped
   stop_grace_period: 30s
