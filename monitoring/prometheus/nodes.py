@@ -5,11 +5,14 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from monitoring.frames.rows import Rows
 from monitoring.frames.samples import Labels
 from monitoring.prometheus.hosts import TENANT, Origin, Witness, host_of, is_machine, plain_name
 from monitoring.prometheus.survey import Survey
 from tasks.models import Cluster
 from tasks.reporting.nodes import is_address
+
+_MOST_HOUSED = 64
 
 
 def known_nodes(cluster: Cluster) -> dict[str, list[str]]:
@@ -46,6 +49,7 @@ class NodeDirectory:
             (_normal(address), name) for name, addresses in nodes.items() for address in addresses
         )
         self._resolved: dict[Origin, str] = {}
+        self._housed: dict[Rows, Rows | None] = {}
 
     def __len__(self) -> int:
         return len(self._names)
@@ -66,6 +70,22 @@ class NodeDirectory:
         if origin not in self._resolved:
             self._resolved[origin] = self._look_up(*origin)
         return self._resolved[origin]
+
+    def housed(self, rows: Rows) -> Rows | None:
+        """Give their nodes to the rows that were stored before those were known, if any were."""
+        if rows in (remembered := self._housed):
+            return remembered[rows]
+        homes = {each: self.resolve(each) for each in rows.index_by("origin") if each}
+        known = None
+        if any(homes.values()):
+            known = Rows.of(
+                row._replace(node=home, origin=()) if (home := homes.get(row.origin)) else row
+                for row in rows
+            )
+        if len(self._housed) >= _MOST_HOUSED:
+            self._housed = {}
+        self._housed[rows] = known
+        return known
 
     def best_name(self, origin: Origin) -> str:
         """Return what to call a node, also one that is not known yet; "" if nothing names it."""

@@ -143,18 +143,8 @@ class ClusterReader:
     def _in_scope(self, tile: Frame, scope: Scope) -> Frame:
         """Drop other nodes' rows early, and name the nodes that became known since the sweep."""
         if any(tile.index_by("origin")):
-            directory = self.fetcher.site(tile.window).directory
-            homes = {
-                origin: directory.resolve(origin) for origin in tile.index_by("origin") if origin
-            }
-            if any(homes.values()):
-                rows = [
-                    row._replace(node=homes[row.origin], origin=())
-                    if homes.get(row.origin)
-                    else row
-                    for row in tile.rows
-                ]
-                tile = merge.by_row(tile, rows)
+            housed = self.fetcher.site(tile.window).directory.housed(Rows.of(tile.rows))
+            tile = merge.by_row(tile, housed) if housed else tile
         if scope.nodes is None:
             return tile
         numbers, kept = _rows_in(Rows.of(tile.rows), scope)

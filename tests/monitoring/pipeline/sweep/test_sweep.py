@@ -13,11 +13,14 @@ from hypothesis import strategies as st
 
 from common import cache
 from console.background import sweep_share
+from monitoring.catalogue.gpu import UTILIZATION
 from monitoring.charts import replies
+from monitoring.frames.frame import Window
 from monitoring.models import Event, Sweep
 from monitoring.prometheus import priority
 from monitoring.prometheus.client import Prometheus as Client
 from monitoring.store import recent
+from monitoring.store.cluster_reader import ClusterReader
 from tasks.models import Task
 from tests.monitoring.archiver.test_archive import assert_same, numbers
 from tests.rigs.exported import Api, gpu, pod, port
@@ -89,6 +92,21 @@ def test_after_a_sweep_a_chart_needs_no_query(api, task, fetched, monkeypatch):
     fetched.clear()
 
     assert api.panel(task).reason is None
+    assert fetched == []
+
+
+def test_tiles_from_before_a_node_was_known_show_it_once_it_is(api, fetched):
+    api.cluster.nodes.all().delete()
+    sweep(api, now := time.time())
+    fetched.clear()
+
+    def nodes():
+        frame = ClusterReader(api.cluster, now=now).frame(UTILIZATION, Window.after(now - 900, now))
+        return [row.node for row in frame.rows]
+
+    assert nodes() == []
+    api.cluster.nodes.create(name="ash")
+    assert nodes() == nodes() == ["ash", "ash"]
     assert fetched == []
 
 
