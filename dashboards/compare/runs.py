@@ -97,7 +97,8 @@ class Run:
 
     @cached_property
     def nodes(self) -> frozenset[str]:
-        return frozenset(self.reader.whole.by_node) - {""}
+        given = self.task.cluster.given_names()
+        return frozenset(given.get(name, name) for name in self.reader.whole.by_node if name)
 
     def hardware(self, elapsed: Window) -> tuple[Hardware, int | None]:
         """Its GPUs' models, drivers and number, in the middle of what was measured of the range."""

@@ -39,7 +39,7 @@ def look_of(task: Task) -> Look | None:
     if task.status == Status.PENDING or (task.started_at is None and verdict is None):
         return None
     if verdict is None:
-        return Look("Not checked", "quiet", "This task has not been checked yet.", url)
+        return Look("Not checked", "quiet", "Its first check is still to come.", url)
     state, summary = verdict.current()
     if state == State.ABNORMAL:
         return Look(verdict.get_kind_display(), tone(verdict.severity), summary, url, True)

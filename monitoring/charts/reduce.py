@@ -141,7 +141,10 @@ def _block_means(frame: Frame, most_blocks: int) -> tuple[NDArray[np.intp], Matr
 def outliers(frame: Frame, unit: Unit) -> list[Series]:
     """Name the few devices that stray furthest from their peers, for long enough to matter."""
     if len(frame.rows) < MIN_PEERS:
-        return []
+        # Of two, the one that alone has errors needs no peers to stand out.
+        erring = np.flatnonzero((frame.high > 0).any(axis=1))
+        is_one_of_two = unit is Unit.COUNT and len(erring) == 1 < frame.known.any(axis=1).sum()
+        return [device_series(frame, int(erring[0]), unit)] if is_one_of_two else []
     every = -(-len(frame.rows) // SAMPLED_PEERS)
     level = _median(frame.values[::every])
     # Column by column, or a device that left before a dip would seem to differ.

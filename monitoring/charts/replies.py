@@ -125,7 +125,10 @@ def task_key(task: Task) -> tuple[object, ...]:
 
 def _reply_key(task: Task, request: MetricsRequest) -> str:
     what = (request.perspective, request.pod, request.node, [panel.id for panel in request.panels])
-    return cache.key_of("reply", task_key(task), what, request.range_text, request.range.step)
+    names = sorted(task.cluster.given_names().items())
+    return cache.key_of(
+        "reply", task_key(task), names, what, request.range_text, request.range.step
+    )
 
 
 def packed(reply: Reply) -> bytes:

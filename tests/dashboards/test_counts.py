@@ -55,8 +55,9 @@ def test_a_past_range_has_only_the_nodes_that_were_there(db, tmp_path):
 def test_a_renamed_node_has_its_given_name_on_every_page(small):
     node = small.cluster.nodes.get(name="elm")
     Fault.objects.create(node=node, kind="gpu-lost", started_at=stamp(T0), last_event_at=stamp(T0))
-    small.client.patch(f"/api/v1/nodes/{node.pk}/", {"name": "rack-9"})
     otter = small.ids["otter"]
+    assert small.panel(otter, **RANGE)["heatmap"]["rows"][-1]["name"] == "elm GPU 1"
+    small.client.patch(f"/api/v1/nodes/{node.pk}/", {"name": "rack-9"})
 
     for board, table in (("cluster", "gpus"), ("nodes", "nodes"), ("training", "workers")):
         names = {row["node"] for row in small.board(board, table=table)["tables"][table]}
