@@ -57,6 +57,11 @@ def _load_schedule(sender: Any, **_: Any) -> None:
     )
 
 
+@signals.worker_process_shutdown.connect
+def _send_last_counts(**_: Any) -> None:
+    meters.flush()
+
+
 @signals.setup_logging.connect
 def _keep_our_logging(**_: Any) -> None:
     """With a receiver here, Celery leaves Django's logging as it is."""

@@ -51,6 +51,11 @@ def _add(amounts: dict[tuple[str, ...], float], successes: dict[str, float] | No
         _successes.update(successes or {})
 
 
+def flush() -> None:
+    if settings.REDIS_URL:
+        _flush(settings.REDIS_URL)
+
+
 def _flush(redis_url: str) -> None:
     with _lock:
         amounts, successes = dict(_unsent), dict(_successes)

@@ -2,7 +2,6 @@
 
 import io
 import logging
-import threading
 import time
 
 from django.db import DatabaseError, connection
@@ -21,7 +20,7 @@ log = logging.getLogger(__name__)
 EVERY_SECONDS = 4
 
 
-def start_collecting(cluster: Cluster, simulation: Simulation) -> None:
+def keep_collecting(cluster: Cluster, simulation: Simulation) -> None:
     """The tasks are found later, by discovery. The hung one goes on answering requests."""
     troubled = [
         attempt
@@ -29,17 +28,13 @@ def start_collecting(cluster: Cluster, simulation: Simulation) -> None:
         if attempt.faults
         and (crash_log(attempt) or hung_stacks(attempt, attempt.pods[0], time.time()))
     ]
-
-    def keep_collecting() -> None:
-        while troubled:
-            time.sleep(EVERY_SECONDS)
-            try:
-                troubled[:] = [attempt for attempt in troubled if not collect(cluster, attempt)]
-            except DatabaseError as error:
-                log.warning("The simulated logs and stacks could not be stored: %s", error)
-                connection.close()
-
-    threading.Thread(target=keep_collecting, daemon=True).start()
+    while True:
+        time.sleep(EVERY_SECONDS)
+        try:
+            troubled = [attempt for attempt in troubled if not collect(cluster, attempt)]
+        except DatabaseError as error:
+            log.warning("The simulated logs and stacks could not be stored: %s", error)
+            connection.close()
 
 
 def collect(cluster: Cluster, attempt: Attempt) -> bool:

@@ -6,7 +6,7 @@ import time
 from console.demo import slurm
 from console.demo.agents import start_agents
 from console.demo.cluster import DEFAULT_GPUS, Demo, agent_nodes, sysfs_roots
-from console.demo.evidence import start_collecting
+from console.demo.evidence import keep_collecting
 from console.errors import StartError
 from console.local.children import answers, reserve_port
 from console.local.prometheus import newest_sample
@@ -57,7 +57,7 @@ def populate(stack: Stack, gpus: int | None) -> None:
     names = [simulation.cluster.node_name(node) for node in agent_nodes(simulation)]
     report_nodes(stack.cluster, [NodeReport(name=name) for name in names], source=Source.PROMETHEUS)
     start_agents(stack, names)
-    start_collecting(stack.cluster, simulation)
+    stack.fork_child(["evidence"], lambda: keep_collecting(stack.cluster, simulation))
 
 
 def _open(stack: Stack, gpus: int | None) -> Demo:

@@ -16,9 +16,10 @@ from pathlib import Path
 import requests
 
 from console.errors import StartError
+from console.local.forks import Fork
 
 LOOPBACK = "127.0.0.1"
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 
 
 @dataclass
@@ -32,27 +33,30 @@ class Child:
     user: str | None = None
     stop_signal: signal.Signals = signal.SIGTERM
     stops_last: bool = False
-    process: subprocess.Popen[bytes] | None = field(default=None, init=False)
+    process: subprocess.Popen[bytes] | Fork | None = field(default=None, init=False)
 
     def start(self) -> None:
         with self.log.open("ab") as log:
             try:
-                self.process = subprocess.Popen(
-                    [str(part) for part in self.command],
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    env=self.env,
-                    cwd=self.cwd,
-                    user=self.user,
-                    # Ctrl-C reaches only us, so that we choose the order of stopping.
-                    start_new_session=True,
-                    preexec_fn=_on_parent_death(self.stop_signal),
-                )
+                self.process = self._spawn(log.fileno())
             except OSError as error:
                 raise StartError(
                     f"Could not run {self.name} ({self.command[0]}): {error.strerror}."
                 ) from None
+
+    def _spawn(self, log: int) -> subprocess.Popen[bytes] | Fork:
+        return subprocess.Popen(
+            [str(part) for part in self.command],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            env=self.env,
+            cwd=self.cwd,
+            user=self.user,
+            # Ctrl-C reaches only us, so that we choose the order of stopping.
+            start_new_session=True,
+            preexec_fn=_on_parent_death(self.stop_signal),
+        )
 
     def wait_until_ready(self, seconds: float = 300) -> None:
         deadline = time.monotonic() + seconds
@@ -102,6 +106,41 @@ class Child:
             log.seek(max(self.log.stat().st_size - 8192, 0))
             last = log.read().decode(errors="replace").splitlines()[-lines:]
         return "\n    ".join([f"The end of {self.log}:", *last])
+
+
+@dataclass(kw_only=True)
+class ForkedChild(Child):
+    """Runs `function` in a copy of this process. `command` is what would run it afresh."""
+
+    function: Callable[[], int | None]
+
+    def _spawn(self, log: int) -> Fork:
+        parent, tie = os.getpid(), _on_parent_death(self.stop_signal)
+
+        def run() -> int | None:
+            if tie:
+                tie()
+            name_process(self.name)
+            # After SIGHUP or SIGUSR2, Celery and gunicorn run these arguments again.
+            sys.argv[1:] = map(str, self.command)
+            return self.function() if os.getppid() == parent else 1
+
+        return Fork(run, log)
+
+    def run(self) -> None:
+        """Start it and wait for its end, which must be a good one."""
+        try:
+            self.start()
+            if self.process and self.process.wait():
+                raise StartError(self.obituary())
+        finally:
+            self.kill()
+
+
+def name_process(name: str) -> None:
+    """All copies have our command line, so `top` and `ps -e` tell them apart by this."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_NAME, f"tv-{name}".encode())
 
 
 def _on_parent_death(number: int) -> Callable[[], None] | None:

@@ -14,22 +14,23 @@ from typing import Any
 
 from django.conf import settings
 from django.core.management import call_command
-from django.db import OperationalError, connections
+from django.db import OperationalError, connection, connections
 
 from common import environment
 from console import conf
 from console.checks import mistakes, refuse, set_up_django
 from console.errors import StartError
-from console.local.children import LOOPBACK, answers
+from console.local.children import LOOPBACK, ForkedChild, answers
 from console.local.folder import DataFolder
+from console.local.forks import STOP_SIGNALS
 from console.local.options import argument, parser, require_free_port
 from console.local.prometheus import start_prometheus
 from console.local.redis_server import local_redis, redis_socket
-from console.local.stack import TRAINVITALS, Stack, say
+from console.local.stack import Stack, say
 from console.local.supervisor import Supervisor
+from console.operations import memory, processes
 
 EVERY_ADDRESS = ("0.0.0.0", "::")
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Stopped(BaseException):
@@ -67,6 +68,7 @@ def run(options: argparse.Namespace, populate: Callable[[Stack], None] | None = 
             public_url=conf.PUBLIC_URL.value_or(_address(options, socket.getfqdn)),
             redis_url=f"unix://{socket_path}" if own_redis else "",
         )
+        memory.leave_out_unused()
         set_up_django(serving=True)
         if own_redis:
             supervisor.start(local_redis(folder, socket_path, say)).wait_until_ready()
@@ -115,7 +117,7 @@ def _start_console(
     from console.local import first_start
 
     folder = supervisor.folder
-    call_command("migrate", verbosity=0, skip_checks=True)
+    _migrate(folder)
     first = not User.objects.exists()
     if first:
         folder.remember(made_by=options.command)
@@ -130,12 +132,15 @@ def _start_console(
     if populate:
         populate(stack)
 
-    address = ["--host", options.host, "--port", str(options.port)]
-    stack.start_child(
-        "web", [*TRAINVITALS, "web", *address], ready=lambda: answers(f"{url}/healthz")
+    processes.application()
+    memory.load_celery()
+    stack.fork_child(
+        ["web", "--host", options.host, "--port", str(options.port)],
+        partial(processes.run_web, options.host, options.port),
+        ready=lambda: answers(f"{url}/healthz"),
     )
-    stack.start_child("worker", [*TRAINVITALS, "worker"])
-    stack.start_child("beat", [*TRAINVITALS, "beat"])
+    stack.fork_child(["worker"], partial(processes.run_worker, on_demand=True))
+    stack.fork_child(["beat"], processes.run_beat)
     if prometheus:
         prometheus.scrape([*stack.scrape_jobs, *_console_scrape_jobs(stack)])
 
@@ -152,6 +157,14 @@ def _start_console(
         f"\nTrainvitals is running at {settings.PUBLIC_URL}\n\n{table}\n\n"
         f"The link works once. For another: {again}\nPress Ctrl-C to stop."
     )
+
+
+def _migrate(folder: DataFolder) -> None:
+    """In a process of its own, or every child would inherit the memory that it litters."""
+    connection.ensure_connection()
+    connection.close()
+    migrate = partial(call_command, "migrate", verbosity=0, skip_checks=True)
+    ForkedChild("migrate", ["migrate"], folder.log("migrate"), function=migrate).run()
 
 
 def _console_scrape_jobs(stack: Stack) -> list[dict[str, Any]]:

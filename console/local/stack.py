@@ -2,21 +2,18 @@
 
 import contextlib
 import os
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from console.local.children import Child, reserve_port
+from console.local.children import Child, ForkedChild, reserve_port
 from console.local.folder import DataFolder
 from console.local.supervisor import Supervisor
+from console.operations import memory
 
 if TYPE_CHECKING:
     from tasks.models import Cluster
-
-# Without -P, a stray `tasks.py` in the working folder would hide our package of that name.
-TRAINVITALS = (sys.executable, "-P", "-m", "console")
 
 
 def say(text: str) -> None:
@@ -57,3 +54,15 @@ class Stack:
         child = Child(name, command, self.folder.log(name), environment, ready=ready)
         self.supervisor.start(child).wait_until_ready()
         return child
+
+    def fork_child(
+        self,
+        command: Sequence[str],
+        function: Callable[[], int | None],
+        ready: Callable[[], bool] | None = None,
+    ) -> None:
+        """As `start_child`, for a function of ours. The command's first word is its name."""
+        memory.prepare_to_fork()
+        log = self.folder.log(command[0])
+        child = ForkedChild(command[0], command, log, ready=ready, function=function)
+        self.supervisor.start(child).wait_until_ready()

@@ -1,27 +1,26 @@
 """The three kinds of process: `trainvitals web`, `worker` and `beat`."""
 
 import argparse
-import ctypes
-import gc
 import multiprocessing
 import os
 import signal
 import time
+from functools import cache
 from typing import Any
 
+from celery import signals
 from django.conf import settings
-from django.db import connections
-from django.urls import get_resolver
 from gunicorn.app.base import BaseApplication
 
 from common.scheduling import DEFAULT_QUEUE, QUICK_QUEUE
 from console import conf
 from console.checks import set_up_django
+from console.local.children import name_process
 from console.local.options import add_address_options, require_free_port
+from console.operations import memory
 
 QUICK_PROCESSES = 2
 GRACE_SECONDS = 20
-M_ARENA_MAX = -8
 
 
 class WebServer(BaseApplication):
@@ -47,12 +46,18 @@ class WebServer(BaseApplication):
             self.cfg.set(name, value)
 
     def load(self) -> Any:
-        from console.operations.assets import with_static_files
-        from console.wsgi import application
+        served = application()
+        memory.prepare_to_fork()
+        return served
 
-        _ = get_resolver().url_patterns  # Import every view once, before the processes fork.
-        _prepare_to_fork()
-        return with_static_files(application)
+
+@cache
+def application() -> Any:
+    from console import wsgi
+    from console.operations.assets import with_static_files
+
+    memory.load_web()
+    return with_static_files(wsgi.application)
 
 
 def web(arguments: list[str]) -> None:
@@ -60,29 +65,29 @@ def web(arguments: list[str]) -> None:
     add_address_options(parser)
     options = parser.parse_args(arguments)
     _set_up()
-    require_free_port(options.host, options.port)
-    _share_heaps()
-    WebServer(options.host, options.port).run()
+    run_web(options.host, options.port)
 
 
-def _share_heaps() -> None:
-    """glibc gives each thread a heap, and each would keep the room of its largest chart."""
-    if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
-        set_option(M_ARENA_MAX, 1)
+def run_web(host: str, port: int) -> None:
+    require_free_port(host, port)
+    memory.share_heaps()
+    WebServer(host, port).run()
 
 
 def worker(arguments: list[str]) -> int:
-    """Run one Celery worker for each queue, and end when either does."""
     parser = argparse.ArgumentParser("trainvitals worker", description="Do the background work.")
     parser.parse_args(arguments)
     _set_up()
-    from console.celery import app
+    memory.load_celery()
+    memory.prepare_to_fork()
+    return run_worker()
 
-    app.loader.import_default_modules()
-    _prepare_to_fork()
+
+def run_worker(*, on_demand: bool = False) -> int:
+    """Run one Celery worker for each queue, and end when either does."""
     sizes = {DEFAULT_QUEUE: conf.WORKER_PROCESSES.value, QUICK_QUEUE: QUICK_PROCESSES}
     context = multiprocessing.get_context("fork")
-    lanes = [context.Process(target=_work, args=lane) for lane in sizes.items()]
+    lanes = [context.Process(target=_work, args=(*lane, on_demand)) for lane in sizes.items()]
     for lane in lanes:
         lane.start()
     asked_to_stop = False
@@ -107,11 +112,16 @@ def worker(arguments: list[str]) -> int:
     return status
 
 
-def _work(queue: str, processes: int) -> None:
+def _work(queue: str, processes: int, on_demand: bool) -> None:
     from console.celery import app
 
+    size = f"--concurrency={processes}"
+    if on_demand:
+        name_process(queue)
+        signals.task_postrun.connect(memory.give_back)
+        size = f"--autoscale={processes},{processes // 2}"
     alone = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
-    own = [f"--queues={queue}", f"--concurrency={processes}", f"--hostname={queue}@%h"]
+    own = [f"--queues={queue}", size, f"--hostname={queue}@%h"]
     app.start(["--quiet", "worker", *own, *alone])
 
 
@@ -119,15 +129,13 @@ def beat(arguments: list[str]) -> None:
     description = "Queue the periodic work. Run one of these."
     argparse.ArgumentParser("trainvitals beat", description=description).parse_args(arguments)
     _set_up()
+    run_beat()
+
+
+def run_beat() -> None:
     from console.celery import app
 
     app.start(["--quiet", "beat", "--scheduler=celery.beat:Scheduler"])
-
-
-def _prepare_to_fork() -> None:
-    connections.close_all()
-    # Or each full collection would walk all modules, and copy their pages into every process.
-    gc.freeze()
 
 
 def _set_up() -> None:

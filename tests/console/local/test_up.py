@@ -117,14 +117,29 @@ def test_the_local_prometheus_takes_writes_and_asks_the_console_what_to_scrape(c
     assert api.post("write", data=b"\0").status_code == 204  # An empty batch.
 
 
+def pool_of(console, queue):
+    tree = list(processes())
+    [lane] = [
+        pid
+        for pid, parent, _ in tree
+        if parent == console.pids["worker"]
+        and Path(f"/proc/{pid}/comm").read_text() == f"tv-{queue}\n"
+    ]
+    return [pid for pid, parent, _ in tree if parent == lane]
+
+
 def test_quick_work_goes_on_while_every_other_worker_process_is_stuck(console):
     wait_until(lambda: last_success(console, ".prune"), "the hourly run, at beat's start")
-    tree = list(processes())
-    lanes = [pid for pid, parent, _ in tree if parent == console.pids["worker"]]
-    stuck = max(([pid for pid, parent, _ in tree if parent == lane] for lane in lanes), key=len)
-    try:
-        for pid in stuck:
+    stuck = set()
+
+    def stop_more():
+        for pid in set(pool_of(console, "default")) - stuck:
             os.kill(pid, signal.SIGSTOP)
+            stuck.add(pid)
+        return len(stuck) >= 4
+
+    try:
+        wait_until(stop_more, "the waiting work to get all four processes")
         since = time.time()
         wait_until(lambda: last_success(console, ".advance_jobs") > since, "a quick run", every=0.5)
     finally:
@@ -132,8 +147,17 @@ def test_quick_work_goes_on_while_every_other_worker_process_is_stuck(console):
             os.kill(pid, signal.SIGCONT)
 
 
+def test_a_child_holds_neither_the_supervisors_lock_nor_its_terminal(console):
+    held = {
+        path.name: path.resolve() for path in Path(f"/proc/{console.pids['worker']}/fd").iterdir()
+    }
+
+    assert held["1"] == held["2"] == console.data_dir / "logs/worker.log"
+    assert not {console.log, console.data_dir / "lock"} & set(held.values())
+
+
 def test_dead_children_are_named_and_started_again(console):
-    for child in ("redis", "web"):
+    for child in ("redis", "web", "worker", "beat"):
         console.kill_child(child)
         assert f"{child} was killed by signal 9. Starting it again" in console.output
 
