@@ -90,12 +90,13 @@ class Child:
         if self.process:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, signal.SIGKILL)
+            self.send(signal.SIGKILL)  # A copy that was just made may lead no group yet.
             self.process.wait()
             self.process = None
 
     @property
     def cause_of_death(self) -> str:
-        code = self.process.returncode if self.process else 0
+        code = (self.process.returncode or 0) if self.process else 0
         return f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
 
     def obituary(self) -> str:

@@ -163,7 +163,10 @@ def _migrate(folder: DataFolder) -> None:
     """In a process of its own, or every child would inherit the memory that it litters."""
     connection.ensure_connection()
     connection.close()
-    migrate = partial(call_command, "migrate", verbosity=0, skip_checks=True)
+
+    def migrate() -> None:
+        call_command("migrate", verbosity=0, skip_checks=True)
+
     ForkedChild("migrate", ["migrate"], folder.log("migrate"), function=migrate).run()
 
 

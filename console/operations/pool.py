@@ -17,7 +17,8 @@ class OnDemand(Autoscaler):
     """Celery's own grows at each burst of messages, and shrinks only when none come."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options | {"keepalive": LOOK_SECONDS})
+        super().__init__(*arguments, **options)
+        self.keepalive = LOOK_SECONDS  # Celery asks at this interval, and at each message.
         self._crowded_since = math.inf
         self._needed_at = -math.inf
 
@@ -29,10 +30,10 @@ class OnDemand(Autoscaler):
             self._needed_at = now
         needed = now - self._needed_at < LINGER_SECONDS
         if needed and self.processes < self.max_concurrency:
-            self._grow(self.max_concurrency - self.processes)
+            self.scale_up(self.max_concurrency - self.processes)
             return True
         # With no work at all, none can be on its way to a process that ends.
         if not needed and not self.qty and self.processes > self.min_concurrency:
-            self._shrink(self.processes - self.min_concurrency)
+            self._shrink(self.processes - self.min_concurrency)  # type: ignore[attr-defined]
             return True
         return False
