@@ -23,7 +23,7 @@ from agent.remote_write.outbox import Outbox
 
 log = logging.getLogger(__name__)
 
-FLUSH_SECONDS = 4
+FLUSH_SECONDS = 5
 DRAIN_SECONDS = 2
 
 

@@ -100,7 +100,7 @@ def measure(folder: Path, seconds: int, times: int) -> list[tuple[str, str, str]
     return [
         ("Agent's CPU, sending included", f"{ours / seconds * 1000:.2f} ms/s", ""),
         ("node_exporter's CPU, scraped each second", f"{theirs / seconds * 1000:.2f} ms/s", ""),
-        ("Ratio", f"{ours / theirs:.3f}", "at most a third"),
+        ("Ratio", f"{ours / theirs:.3f}", "at most 0.25"),
         ("On the wire, both ways, with HTTP headers", f"{wire / 1000:.2f} kB/s", "under 5 kB/s"),
         (f"Resident memory after {seconds} s", f"{memory:.1f} MB", "under 40 MB"),
         (f"Resident memory after {span} s", f"{later:.1f} MB", "flat"),

@@ -17,6 +17,10 @@ class File(NamedTuple):
     bits: int = 0  # The counter stops at 2**bits - 1. Newer cards may count on.
     factor: int = 1
 
+    @property
+    def maximum(self) -> int | None:
+        return 2**self.bits - 1 if self.bits else None
+
 
 class Metric(NamedTuple):
     name: str

@@ -103,7 +103,7 @@ class Pauses:
 
 def interfaces_of(port: Path, sysfs: Path) -> list[str]:
     """The physical interfaces under `class/infiniband/<device>/ports/<n>`, if it is RoCE."""
-    if _text(port / "link_layer") != "Ethernet":
+    if _text(f"{port}/link_layer") != "Ethernet":
         return []
     if name := _text(port / "gid_attrs/ndevs/0"):
         return _text(sysfs / "class/net" / name / "bonding/slaves").split() or [name]
@@ -115,8 +115,9 @@ def interfaces_of(port: Path, sysfs: Path) -> list[str]:
     return [path.name for path in interfaces if _text(path / "dev_port") in own][:1]
 
 
-def _text(path: Path) -> str:
+def _text(path: Path | str) -> str:
     try:
-        return path.read_text(errors="replace").strip()
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            return file.read().decode(errors="replace").strip()
     except OSError:
         return ""

@@ -5,17 +5,23 @@ from __future__ import annotations
 import errno
 import os
 import time
+from array import array
 from collections.abc import Mapping
+from itertools import repeat
 from pathlib import Path
 
 from agent.rdma.counters import METRICS, PREFIX, Metric
 from agent.rdma.ethtool import Pauses, Statistics, interfaces_of
-from agent.remote_write.encoding import Point, Series, reading, stamp
+from agent.remote_write.encoding import Entry, Group, Row, Series, reading, stamp
 
 SLOW_SECONDS = 30
+LOOK_SECONDS = 15
+# In 30 s. A second that is not routine is read twice, and at some ports none is.
+MOST_ROUTINES = 3
 FOLDERS = ("", "counters", "counters_ext", "hw_counters")
 SETTLED_NS = 50_000_000  # File times are coarse: a newer change may hide a second one.
 END = reading(None)
+SIZES, STARTS = repeat(64), repeat(0)  # Of each read.
 # A value read this soon after its second bears the nominal time; a later one bears its own, so
 # that rates stay true. Nominal is 1 ms past, which puts both into the same one-second column.
 ON_TIME_SECONDS = 0.02
@@ -25,18 +31,22 @@ NOMINAL_MS = 1
 class Tick:
     """The samples of one second."""
 
-    __slots__ = ("_moment", "_until", "points", "second")
+    __slots__ = ("_milliseconds", "_until", "points", "second")
 
     def __init__(self, second: int) -> None:
         self.second = second
-        self.points: list[Point] = []
-        self._moment = stamp(second * 1000 + NOMINAL_MS)
+        self.points: list[Entry] = []
+        self._milliseconds = second * 1000 + NOMINAL_MS
         self._until = second + ON_TIME_SECONDS
 
-    def add(self, series: Series, value: bytes) -> None:
+    def now(self) -> int:
+        """The milliseconds that a value bears which has just been read."""
         if (now := time.time()) >= self._until:
-            self._moment, self._until = stamp(int(now * 1000)), now + 0.001
-        self.points.append((series, value + self._moment))
+            self._milliseconds, self._until = int(now * 1000), now + 0.001
+        return self._milliseconds
+
+    def add(self, series: Series, value: bytes) -> None:
+        self.points.append((series, value + stamp(self.now())))
 
 
 class Output:
@@ -59,7 +69,7 @@ class Output:
 class Counter:
     """One metric of one port, and the files that can give it."""
 
-    __slots__ = ("handles", "metric", "output", "stuck", "text")
+    __slots__ = ("counts_in", "handles", "metric", "output", "stuck", "text", "value")
 
     def __init__(self, metric: Metric, labels: Mapping[str, str]) -> None:
         self.metric = metric
@@ -67,7 +77,9 @@ class Counter:
         stuck = Series(PREFIX + "counter_stuck", {**labels, "counter": metric.name})
         self.stuck = Output(stuck, each_second=False)
         self.handles: dict[int, int] = {}  # Index in `metric.files`: descriptor.
-        self.text = b""  # What a lone file last held.
+        self.text = b""  # What a lone file last held, and what that meant.
+        self.value: float = 0
+        self.counts_in: int | None = None  # The first file's index, while it gives a plain count.
 
     def open(self, folder: Path) -> None:
         self.close()
@@ -79,6 +91,7 @@ class Counter:
                     raise
 
     def close(self) -> None:
+        self.text, self.counts_in = b"", None
         while self.handles:
             os.close(self.handles.popitem()[1])
 
@@ -94,20 +107,73 @@ class Counter:
                     if self.metric.each_second:
                         tick.add(self.output.series, self.output.last)
                     return
+                self.counts_in = None
                 file = self.metric.files[index]
                 number = file.parse(text)
             except (OSError, ValueError):  # "N/A (no PMA)", or a device that has gone.
+                self.counts_in = None
                 continue
             if not 0 <= number < 2**64:
                 continue
-            stuck = file.bits > 0 and number == 2**file.bits - 1
+            stuck = number == file.maximum
             if self.metric.sent_when_stuck or not stuck:
-                value = number * file.factor
+                value = self.value = number * file.factor
                 self.text = text if len(self.handles) == 1 else b""
+                if file.parse is int and not stuck and index == min(self.handles):
+                    self.counts_in = index
                 break
         self.output.set(value, due, tick)
         if stuck or self.stuck.last != END:
             self.stuck.set(1 if stuck else None, due, tick)
+
+
+class Routine:
+    """A second in which nothing but traffic happens at a port, read in few steps of Python.
+
+    It is made of counters that have just been read one by one, and gives what they would.
+    """
+
+    def __init__(self, counters: list[Counter]) -> None:
+        self.apart: list[Counter] = []  # Still to be read one by one.
+        self.moved = False
+        self._counting: list[int] = []
+        self._maxima: set[int | None] = set()
+        self._numbers: array[int] | None = None
+        factors, repeated, resting = {}, {}, {}
+        for counter in counters:
+            files, handles = counter.metric.files, counter.handles
+            if counter.metric.each_second and (index := counter.counts_in) is not None:
+                factors[counter.output.series] = files[index].factor
+                self._counting.append(handles[index])
+                self._maxima.add(files[index].maximum)
+            elif counter.text:
+                ((index, handle),) = handles.items()
+                resting[files[index].path, counter.text] = handle
+                if counter.metric.each_second:
+                    repeated[counter.output.series] = int(counter.value)
+            elif handles or counter.output.last != END:
+                self.apart.append(counter)
+        self._group = Group(factors | dict.fromkeys(repeated, 1))
+        self._repeated = array("Q", repeated.values())
+        self._resting = list(resting.values())
+        self._texts = [text for _, text in resting]
+
+    def read(self, tick: Tick) -> Row | None:
+        """None if the second is not routine, or if its values need stamps of their own."""
+        moment = tick.now()
+        try:
+            numbers = array("Q", map(int, map(os.pread, self._counting, SIZES, STARTS)))
+            if (
+                tick.now() != moment
+                or not self._maxima.isdisjoint(numbers)
+                or list(map(os.pread, self._resting, SIZES, STARTS)) != self._texts
+            ):
+                return None
+        except (OSError, ValueError, OverflowError):
+            return None
+        self.moved = self._numbers is not None and numbers != self._numbers
+        self._numbers = numbers
+        return self._group, numbers + self._repeated, moment
 
 
 class Port:
@@ -115,50 +181,63 @@ class Port:
         self.folder = folder
         self.name = f"{folder.parents[1].name}/{folder.name}"
         self.pauses = Pauses({})
+        self.failing = False
         self._sysfs = sysfs
         self._labels = {**labels, "device": folder.parents[1].name, "port": folder.name}
         self._all = [Counter(metric, self._labels) for metric in METRICS]
-        self._fast: list[Counter] = []
-        self._slow: list[Counter] = []
-        self._slow_handles: list[int] = []
-        self._slow_texts: list[bytes] | None = None
+        self._live: list[Counter] = []
+        self._routine: Routine | None = None
+        self._routines_left = 0
         self._pause_outputs: dict[str, Output] = {}
         self._folders: list[str] = []
+        self._absent: list[str] = []  # The files of the metrics that this port lacks.
         self._layout: list[tuple[int, int]] | None = None
         self._period = -1
 
     def read(self, tick: Tick) -> None:
         due = tick.second // SLOW_SECONDS != self._period
-        if self._layout is None or self._layout != self._look():
-            self._open(self._all)
-        elif due:  # A new file in sysfs does not change its folder's time.
-            self._open([counter for counter in self._all if not counter.handles])
-        if due:
-            self._period = tick.second // SLOW_SECONDS
-            self._find_interfaces()
-        for counter in self._fast:
-            counter.read(due, tick)
-        if due or self._slow_have_changed():
-            for counter in self._slow:
-                counter.read(due, tick)
-            self._slow_texts = [counter.text for counter in self._slow]
+        if due or not self._read_routine(tick):
+            self._read_counters(due, tick)
         if self.pauses.sources or self._pause_outputs:
             self._read_pauses(due, tick)
 
     def close(self, tick: Tick) -> None:
         """Let go of the files, and end every series."""
+        self._routine = None
         for counter in self._all:
             counter.close()
             counter.read(True, tick)
         self.pauses.sources = {}
         self._read_pauses(True, tick)
 
-    def _slow_have_changed(self) -> bool:
-        """Most files are error counters at rest, and this is the cheapest way to see that."""
-        try:
-            return [os.pread(handle, 64, 0) for handle in self._slow_handles] != self._slow_texts
-        except OSError:
-            return True
+    def _read_routine(self, tick: Tick) -> bool:
+        if not (routine := self._routine) or not (row := routine.read(tick)):
+            return False
+        # Files that have gone fail or stand still, so a port in motion needs a look less often.
+        trusted = routine.moved and tick.second % LOOK_SECONDS
+        if not trusted and self._layout != self._look():
+            return False
+        tick.points.append(row)
+        for counter in routine.apart:
+            counter.read(False, tick)
+        return True
+
+    def _read_counters(self, due: bool, tick: Tick) -> None:
+        self._routine = None
+        if self._layout is None or self._layout != self._look():
+            self._open(self._all)
+        # A new file in sysfs does not change its folder's time.
+        elif due and any(map(os.access, self._absent, repeat(os.R_OK))):
+            self._open([counter for counter in self._all if not counter.handles])
+        if due:
+            self._period = tick.second // SLOW_SECONDS
+            self._routines_left = MOST_ROUTINES
+            self._find_interfaces()
+        for counter in self._live:
+            counter.read(due, tick)
+        if self._routines_left and self._layout:
+            self._routines_left -= 1
+            self._routine = Routine(self._live)
 
     def _look(self) -> list[tuple[int, int]] | None:
         """Changes when files come, go or are replaced, as after a driver is reloaded."""
@@ -168,16 +247,16 @@ class Port:
             return None
 
     def _open(self, counters: list[Counter]) -> None:
-        self._layout = self._slow_texts = None
+        self._layout = None
         self._folders = list(filter(os.path.isdir, (f"{self.folder}/{name}" for name in FOLDERS)))
         layout = self._look()
         now = time.time_ns()
         for counter in counters:
             counter.open(self.folder)
+        lacking = (counter.metric for counter in self._all if not counter.handles)
+        self._absent = [f"{self.folder}/{file.path}" for each in lacking for file in each.files]
         live = [c for c in self._all if c.handles or c.output.last != END or c.stuck.last != END]
-        self._fast = [counter for counter in live if counter.metric.each_second]
-        self._slow = [counter for counter in live if not counter.metric.each_second]
-        self._slow_handles = [fd for counter in self._slow for fd in counter.handles.values()]
+        self._live = sorted(live, key=lambda counter: not counter.metric.each_second)
         if layout and not any(abs(now - changed) < SETTLED_NS for _, changed in layout):
             self._layout = layout
 

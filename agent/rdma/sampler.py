@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from agent.rdma.port import Port, Tick, find_ports
-from agent.remote_write.encoding import Point
+from agent.remote_write.encoding import Entry
 
 log = logging.getLogger(__name__)
 
@@ -56,11 +56,19 @@ class Lane:
                 port = self.reading = self.turn.popleft() if self.turn else None
             if port is None:
                 return
-            sampler.read(port, tick)
+            try:
+                port.read(tick)
+            except Exception:  # Whatever is wrong with this port, the others go on.
+                sampler.failed_reads += 1
+                if not port.failing:
+                    log.exception("RDMA port %s cannot be read", port.name)
+                port.failing = True
+            else:
+                port.failing = False
 
 
 class Sampler:
-    def __init__(self, sysfs: Path, emit: Callable[[list[Point]], None]) -> None:
+    def __init__(self, sysfs: Path, emit: Callable[[list[Entry]], None]) -> None:
         self.emit = emit
         self.lock = threading.Lock()
         self.ports: dict[str, Port] = {}
@@ -69,7 +77,6 @@ class Sampler:
         self._labels: Mapping[str, str] | None = None
         self.lanes: list[Lane] = []  # The first is the shared one.
         self._leaving: list[Port] = []
-        self._failing: set[str] = set()
         self._find_at = 0.0
 
     def configure(self, labels: Mapping[str, str] | None) -> None:
@@ -81,23 +88,13 @@ class Sampler:
 
     def supervise(self) -> None:
         """Call halfway through each second, when every healthy port has long been read."""
-        self._isolate_slow_port()
+        if len(self.lanes) != 1 or self.lanes[0].reading:
+            self._isolate_slow_port()
         if time.monotonic() >= self._find_at:
             self._find_at = time.monotonic() + FIND_PORTS_SECONDS
             self._keep(set() if self._labels is None else find_ports(self._sysfs))
         if self._leaving:
             self._end_leaving()
-
-    def read(self, port: Port, tick: Tick) -> None:
-        try:
-            port.read(tick)
-        except Exception:  # Whatever is wrong with this port, the others go on.
-            if port.name not in self._failing:
-                self._failing.add(port.name)
-                log.exception("RDMA port %s cannot be read", port.name)
-            self.failed_reads += 1
-        else:
-            self._failing.discard(port.name)
 
     def _isolate_slow_port(self) -> None:
         with self.lock:

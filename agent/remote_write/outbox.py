@@ -7,12 +7,14 @@ import random
 import shutil
 import threading
 import time
+from collections import deque
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 from pathlib import Path
+from queue import SimpleQueue
 
 from agent.remote_write.client import Client, WriteError
-from agent.remote_write.encoding import Point, encode
+from agent.remote_write.encoding import Entry, encode_in_parts
 from agent.remote_write.spool import Spool
 from agent.workspaces import Workspace
 
@@ -33,14 +35,15 @@ class Queue:
         self.sent = 0
         self.error = ""
         self._logged_at = 0.0
-        self._filled = threading.Event()
+        self._news: SimpleQueue[None] = SimpleQueue()  # It wakes a thread faster than an Event.
         self._interrupted = threading.Event()
         self._closed = False
         threading.Thread(target=self._run, name="remote-write", daemon=True).start()
 
     def put(self, body: bytes, samples: int) -> None:
         self.spool.put(body, samples)
-        self._filled.set()
+        if self._news.empty():
+            self._news.put(None)
 
     def redirect(self, workspace: Workspace) -> None:
         if workspace != self.workspace:
@@ -49,7 +52,7 @@ class Queue:
 
     def close(self) -> None:
         self._closed = True
-        self._filled.set()
+        self._news.put(None)
         self._interrupted.set()
 
     def _run(self) -> None:
@@ -58,8 +61,7 @@ class Queue:
         while not self._closed:
             request = self.spool.oldest()
             if request is None:
-                self._filled.wait()
-                self._filled.clear()
+                self._news.get()
                 continue
             if client.workspace is not self.workspace:
                 client.close()
@@ -96,8 +98,7 @@ class Outbox:
     def __init__(self, folder: Path) -> None:
         self.queues: tuple[Queue, ...] = ()
         self._folder = folder
-        self._waiting: list[Point] = []
-        self._lock = threading.Lock()
+        self._waiting: deque[Entry] = deque()
 
     def configure(self, workspaces: Sequence[Workspace], spool_bytes: int) -> None:
         """All workspaces get the same samples, so one that replaces another takes its spool."""
@@ -124,23 +125,18 @@ class Outbox:
         for folder in left if workspaces else ():
             shutil.rmtree(folder, ignore_errors=True)
 
-    def add(self, points: list[Point]) -> None:
+    def add(self, points: Sequence[Entry]) -> None:
         """Keep points for the next `flush`: labels are most of a request, so sharing one pays."""
-        with self._lock:
-            self._waiting += points
+        self._waiting.extend(points)
 
     def flush(self) -> None:
-        with self._lock:
-            points, self._waiting = self._waiting, []
-        self.send(points)
+        self.send([self._waiting.popleft() for _ in range(len(self._waiting))])
 
-    def send(self, points: list[Point]) -> None:
+    def send(self, points: Sequence[Entry]) -> None:
         """Queue points in requests of their own, so that their rejection costs no others."""
-        for start in range(0, len(points), SAMPLES_PER_REQUEST):
-            part = points[start : start + SAMPLES_PER_REQUEST]
-            body = encode(part)
+        for body, samples in encode_in_parts(points, SAMPLES_PER_REQUEST):
             for queue in self.queues:
-                queue.put(body, len(part))
+                queue.put(body, samples)
 
     def close(self, wait_seconds: float) -> None:
         """Give working workspaces a moment to take the rest. The others' stays on disk."""

@@ -45,6 +45,7 @@ class Spool:
         self._sending: Entry | None = None
         self._lock = threading.Lock()
         self._last_problem = ""
+        self._newest = 0, b""  # Its sequence and body: as a rule it is sent at once.
         with contextlib.suppress(OSError):  # `put` reports a disk that cannot be used.
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             for path in sorted(folder.iterdir()):
@@ -68,6 +69,7 @@ class Spool:
                 entry = entry._replace(unwritten=body)
                 problem = f"cannot be written ({error.strerror}); samples wait in memory"
             self._add(entry)
+            self._newest = entry.sequence, body
             while self._entries and (self.bytes > self.limit_bytes or self._memory > MEMORY_BYTES):
                 self._forget(self._entries.popleft(), "overflow")
                 problem = problem or "is full; the oldest samples are dropped and counted"
@@ -114,10 +116,16 @@ class Spool:
         return f"{self.folder}/{entry.name}"
 
     def _write(self, entry: Entry, body: bytes) -> None:
-        with open(self._path(entry), "wb") as file:  # noqa: PTH123
-            file.write(body)
+        file = os.open(self._path(entry), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+        try:
+            while body:
+                body = body[os.write(file, body) :]
+        finally:
+            os.close(file)
 
     def _read(self, entry: Entry) -> bytes:
+        if entry.sequence == self._newest[0]:
+            return self._newest[1]
         try:
             with open(self._path(entry), "rb", buffering=0) as file:  # noqa: PTH123
                 return file.read()

@@ -4,8 +4,11 @@ import re
 import shutil
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import agent
 from agent.rdma.ethtool import Pauses, interfaces_of
@@ -122,6 +125,49 @@ def test_a_replaced_file_is_followed(folder, read):
     (folder / "counters/draft").replace(folder / "counters/port_xmit_data")
 
     assert read()["transmit_bytes_total"] == 8000
+
+
+def test_a_file_that_is_replaced_while_traffic_goes_on_is_followed_within_15_s(folder, read):
+    time.sleep(0.06)
+    for second in range(16):
+        set_counter(folder / "counters/port_xmit_data", second)
+        if second == 4:
+            (folder / "draft").write_text("1: DOWN\n")
+            (folder / "draft").replace(folder / "state")
+        values = read()
+
+    assert (values["link_up"], values["transmit_bytes_total"]) == (0, 60)
+
+
+TEXTS = {
+    "counters/port_xmit_data": [5, 6, 7, 2**32 - 1, 2**64, -1, "N/A"],
+    "counters_ext/port_xmit_data_64": [2**40, 2**64 - 1],
+    "counters/link_downed": [0, 1, 255],
+    "counters/symbol_error": [0, 2, 65535, "N/A"],
+    "hw_counters/np_cnp_sent": [0, 255],
+    "state": ["4: ACTIVE", "1: DOWN", "?"],
+}
+CHANGES = [None, *((name, text) for name, texts in TEXTS.items() for text in texts)]
+
+
+@given(st.lists(st.sampled_from(CHANGES), min_size=8, max_size=40))
+def test_routine_seconds_send_what_reading_each_counter_would(tmp_path_factory, changes):
+    folder = add_port(tmp_path_factory.getbasetemp() / "routine")
+    write_files(folder, {"counters_ext/port_xmit_data_64": 0})
+    usual, careful = (Port(folder, folder.parents[4], {}) for _ in range(2))
+    sent = {usual: [], careful: []}
+    with patch("agent.rdma.port.SETTLED_NS", 0), patch("agent.rdma.port.MOST_ROUTINES", 99):
+        for second, change in enumerate(changes, START):
+            if change:
+                set_counter(folder / change[0], change[1])
+            careful._routine = None
+            for port, entries in sent.items():
+                port.read(tick := Tick(second))
+                entries += tick.points
+    for port in sent:
+        port.close(Tick(START))
+
+    assert decode(encode(sent[usual])) == decode(encode(sent[careful]))
 
 
 def test_efa_counts_in_bytes_already_and_has_its_own_errors(folder, read):

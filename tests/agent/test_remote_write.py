@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.remote_write.client import WriteError, probe
-from agent.remote_write.encoding import Series, encode, reading, stamp
+from agent.remote_write.encoding import Group, Series, encode, encode_in_parts, reading, stamp
 from agent.remote_write.outbox import Outbox
 from agent.remote_write.spool import Spool
 from agent.workspaces import parse_workspaces
@@ -55,6 +55,22 @@ def test_a_real_snappy_decoder_reads_back_what_was_encoded(given_series):
         ]
 
     assert decode(encode(points)) == expected
+
+
+def test_rows_and_points_keep_their_order_and_are_counted_in_bounded_requests():
+    a, b, c = (Series(name, {}) for name in "abc")
+    group = Group({a: 4, b: 1, c: 1})
+    entries = [
+        (group, [1, 2, 0], NOW_MS),
+        (a, reading(None) + stamp(NOW_MS + 1)),
+        (group, [3, 4, 0], NOW_MS + 2),
+    ]
+
+    bodies, counts = zip(*encode_in_parts(entries, 6), strict=True)
+
+    assert counts == (5, 2)
+    assert pick(decode(*bodies), "a") == [(NOW_MS, 4), (NOW_MS + 1, STALE), (NOW_MS + 2, 12)]
+    assert pick(decode(*bodies), "b") == [(NOW_MS, 2), (NOW_MS + 2, 4)]
 
 
 @pytest.mark.parametrize("kind", KINDS)
