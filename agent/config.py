@@ -214,7 +214,7 @@ class ConfigFile:
     """The last good settings of a file that people edit. They outlast a restart too."""
 
     def __init__(self, path: Path, last_good: Path) -> None:
-        self.path = path
+        self.path, self._name = path, str(path)  # It is asked for each second.
         self.config: Config | None = None
         self.error = ""
         self._last_good = last_good
@@ -225,7 +225,7 @@ class ConfigFile:
     def refresh(self) -> bool:
         """Read the file if it has changed, and say whether the settings did."""
         try:
-            status = self.path.stat()
+            status = os.stat(self._name)  # noqa: PTH116
             seen: object = (status.st_ino, status.st_ctime_ns, status.st_size)
             if seen == self._seen:
                 return False

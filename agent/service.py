@@ -7,6 +7,7 @@ import mmap
 import threading
 import time
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,11 @@ log = logging.getLogger(__name__)
 
 FLUSH_SECONDS = 5
 DRAIN_SECONDS = 2
+
+
+@lru_cache(maxsize=256)
+def _series(name: str, *labels: tuple[str, str]) -> Series:
+    return Series(name, dict(labels))
 
 
 class Agent:
@@ -153,7 +159,7 @@ class Agent:
             moment = stamp(int(time.time() * 1000))
             self.outbox.add(
                 [
-                    (Series(name, {**self.labels, **labels}), reading(value) + moment)
+                    (_series(name, *self.labels.items(), *labels.items()), reading(value) + moment)
                     for name, labels, value in self.metrics()
                 ]
             )
@@ -161,7 +167,7 @@ class Agent:
             self._report_pause()
 
     def _report_pause(self) -> None:
-        series = Series("trainvitals_profiling_paused", self.labels)
+        series = _series("trainvitals_profiling_paused", *self.labels.items())
         with self._reporting:
             now = self._pause_reported_ms = max(
                 int(time.time() * 1000), self._pause_reported_ms + 1

@@ -40,7 +40,7 @@ In production:
 # These set Django up themselves, once they have read their options.
 PROGRAMS = {
     "demo": "console.demo:main",
-    "up": "console.local.launch:up",
+    "up": "console.launch:up",
     "web": "console.operations.processes:web",
     "worker": "console.operations.processes:worker",
     "beat": "console.operations.processes:beat",

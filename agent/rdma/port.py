@@ -6,7 +6,7 @@ import errno
 import os
 import time
 from array import array
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import repeat
 from pathlib import Path
 
@@ -276,13 +276,18 @@ class Port:
             output.set(values.get(name), due, tick)
 
 
-def find_ports(sysfs: Path) -> set[str]:
-    """The folder of every port. A device that cannot be listed hides no other."""
+def find_ports(sysfs: Path, known: Collection[str] = ()) -> set[str]:
+    """The folder of every port. A device that cannot be listed hides no other.
+
+    A device that is still there is taken to have the `known` ports, if any are its.
+    """
     devices = f"{sysfs}/class/infiniband"
-    return {
-        f"{devices}/{device}/ports/{number}"
-        for device in _names(devices)
-        for number in _names(f"{devices}/{device}/ports")
+    present = {f"{devices}/{device}/ports" for device in _names(devices)}
+    folders = {port: port.rpartition("/")[0] for port in known}
+    return {port for port, folder in folders.items() if folder in present} | {
+        f"{folder}/{number}"
+        for folder in present.difference(folders.values())
+        for number in _names(folder)
         if number.isascii() and number.isdigit()
     }
 

@@ -14,7 +14,8 @@ from agent.remote_write.encoding import Entry
 
 log = logging.getLogger(__name__)
 
-FIND_PORTS_SECONDS = 5
+FIND_DEVICES_SECONDS = 5
+FIND_PORTS_SECONDS = 30  # A driver makes all of a device's ports at once.
 REJOIN_AFTER_SECONDS = 30
 # Workspaces refuse samples from further ahead, so after a larger step back none can collide.
 LONGEST_CLOCK_STEP_SECONDS = 600
@@ -77,7 +78,7 @@ class Sampler:
         self._labels: Mapping[str, str] | None = None
         self.lanes: list[Lane] = []  # The first is the shared one.
         self._leaving: list[Port] = []
-        self._find_at = 0.0
+        self._find_at = self._find_ports_at = 0.0
 
     def configure(self, labels: Mapping[str, str] | None) -> None:
         """Sample with these labels, or not at all."""
@@ -90,9 +91,13 @@ class Sampler:
         """Call halfway through each second, when every healthy port has long been read."""
         if len(self.lanes) != 1 or self.lanes[0].reading:
             self._isolate_slow_port()
-        if time.monotonic() >= self._find_at:
-            self._find_at = time.monotonic() + FIND_PORTS_SECONDS
-            self._keep(set() if self._labels is None else find_ports(self._sysfs))
+        if (now := time.monotonic()) >= self._find_at:
+            self._find_at, known = now + FIND_DEVICES_SECONDS, set(self.ports)
+            if now >= self._find_ports_at:
+                self._find_ports_at, known = now + FIND_PORTS_SECONDS, set()
+            found = set() if self._labels is None else find_ports(self._sysfs, known)
+            if found != self.ports.keys():
+                self._keep(found)
         if self._leaving:
             self._end_leaving()
 

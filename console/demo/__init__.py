@@ -5,7 +5,7 @@ import os
 from functools import partial
 
 from console.demo.cluster import DEFAULT_GPUS, MAX_GPUS
-from console.local.launch import run
+from console.launch import run
 from console.local.options import parser
 from console.local.stack import Stack
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from console.local import memory
 from console.local.children import Child, ForkedChild, reserve_port
 from console.local.folder import DataFolder
 from console.local.supervisor import Supervisor
-from console.operations import memory
 
 if TYPE_CHECKING:
     from tasks.models import Cluster

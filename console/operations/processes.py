@@ -15,9 +15,9 @@ from gunicorn.app.base import BaseApplication
 from common.scheduling import DEFAULT_QUEUE, QUICK_QUEUE
 from console import conf
 from console.checks import set_up_django
+from console.local import memory
 from console.local.children import name_process
 from console.local.options import add_address_options, require_free_port
-from console.operations import memory
 
 QUICK_PROCESSES = 2
 GRACE_SECONDS = 20

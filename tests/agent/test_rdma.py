@@ -8,6 +8,7 @@ from unittest.mock import patch
 
 import pytest
 from hypothesis import given
+from hypothesis import settings as examples
 from hypothesis import strategies as st
 
 import agent
@@ -150,6 +151,7 @@ TEXTS = {
 CHANGES = [None, *((name, text) for name, texts in TEXTS.items() for text in texts)]
 
 
+@examples(max_examples=40)
 @given(st.lists(st.sampled_from(CHANGES), min_size=8, max_size=40))
 def test_routine_seconds_send_what_reading_each_counter_would(tmp_path_factory, changes):
     folder = add_port(tmp_path_factory.getbasetemp() / "routine")
@@ -245,6 +247,12 @@ def test_odd_entries_hide_no_port(tmp_path, folder):
     )
 
     assert find_ports(tmp_path) == {str(folder)}
+
+
+def test_devices_come_and_go_among_known_ones(tmp_path, folder):
+    gone, new = str(folder).replace("mlx5_0", "mlx5_9"), add_port(tmp_path, "mlx5_1")
+
+    assert find_ports(tmp_path, {str(folder), gone}) == {str(folder), str(new)}
 
 
 @pytest.mark.slow

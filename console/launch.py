@@ -20,6 +20,7 @@ from common import environment
 from console import conf
 from console.checks import mistakes, refuse, set_up_django
 from console.errors import StartError
+from console.local import memory
 from console.local.children import LOOPBACK, ForkedChild, answers
 from console.local.folder import DataFolder
 from console.local.forks import STOP_SIGNALS
@@ -28,7 +29,7 @@ from console.local.prometheus import start_prometheus
 from console.local.redis_server import local_redis, redis_socket
 from console.local.stack import Stack, say
 from console.local.supervisor import Supervisor
-from console.operations import memory, processes
+from console.operations import processes
 
 EVERY_ADDRESS = ("0.0.0.0", "::")
 
