@@ -1,5 +1,6 @@
 """The Celery application. Its functions are in each package's `background.py`."""
 
+import gc
 import logging
 import os
 import time
@@ -37,6 +38,13 @@ class BackgroundFunction(Task):
             return result
         finally:
             meters.background_run(self.name, outcome, time.monotonic() - started)
+
+
+@signals.worker_process_init.connect
+def _collect_between_functions(**_: Any) -> None:
+    """A sweep makes objects by the million, and collecting meanwhile took a tenth of its time."""
+    gc.set_threshold(50_000, 20, 20)
+    signals.task_postrun.connect(lambda **_: gc.collect(1), weak=False)
 
 
 app = Celery("trainvitals", task_cls=BackgroundFunction)

@@ -25,8 +25,10 @@ _BYTES_AT_ONCE = 200_000
 _NO_TIME, _END_OF_SERIES = -1e18, b",-1e18,0,"
 _LABELS = msgspec.json.Decoder(Labels)
 # Every metric of a device has the same labels, and decoding them costs more than its samples.
-_MOST_LABEL_SETS = 50_000
 _label_sets: dict[bytes, Labels] = {}
+# A cluster has about six sets for each GPU. With less room, each sweep would decode them again.
+_LABEL_SETS_PER_SERIES = 12
+_most_series = 4096
 
 
 class RawSeries(msgspec.Struct, gc=False):
@@ -56,11 +58,14 @@ def _shared_labels(result: Sequence[RawSeries], metric: str) -> list[Labels]:
 
 @lru_cache(maxsize=8)
 def _label_list(text: bytes) -> list[Labels]:
-    if len(_label_sets) >= _MOST_LABEL_SETS:
+    global _most_series
+    texts = text.split(b"\0")
+    _most_series = max(_most_series, len(texts))
+    if len(_label_sets) >= _LABEL_SETS_PER_SERIES * _most_series:
         _label_sets.clear()
     return [
         _label_sets.get(each) or _label_sets.setdefault(each, _LABELS.decode(each))
-        for each in text.split(b"\0")
+        for each in texts
     ]
 
 

@@ -45,7 +45,8 @@ class Machines:
             return found
         found = self.directory.resolve(origin)
         # An exporter's address passes to another pod, and one address may serve many ports.
-        if found and not ((named or host) and found in self._has_cards - set(remembered)):
+        has_other_cards = found in self._has_cards and found not in remembered
+        if found and not ((named or host) and has_other_cards):
             return found
         name = self._by_names.best_name(origin)
         return name if named or host else next(filter(None, remembered), name)
