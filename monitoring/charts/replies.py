@@ -18,6 +18,7 @@ from monitoring.charts.render import Renderer
 from monitoring.charts.request import USUAL_POINTS, MetricsRequest, TimeRange, life_of
 from monitoring.frames.frame import BASE_STEP, Window
 from monitoring.prometheus.client import PrometheusError, cluster_key
+from monitoring.store import recent
 from monitoring.store.task_reader import TaskReader
 from tasks.models import Task
 
@@ -175,8 +176,11 @@ def is_warm(task: Task) -> bool:
     return cache.get(_opening_key(task)) is not None
 
 
-def warm(task: Task, now: float) -> None:
-    """Draw what the tab opens on, unless that is still fresh for so coarse a step."""
+def warming(task: Task, now: float, load: recent.Load) -> Iterator[Panel]:
+    """Draw what the tab opens on, unless that is still fresh for so coarse a step.
+
+    It yields after each panel, so that tasks can take turns at the same tiles.
+    """
     panels = panels_of(Category.GPU_RDMA)
     asked = TimeRange(*life_of(task, now))
     whole = _opening_key(task)
@@ -187,8 +191,12 @@ def warm(task: Task, now: float) -> None:
         return
     reader = TaskReader(task, now=now)
     reader.cluster.prometheus.background = True  # It reads as much as a page, but nobody waits.
+    reader.cluster.load_tiles = load
     renderer = Renderer(reader, "task", plan_window(reader, panels, asked))
-    drawn = [renderer.panel(panel) for panel in panels]
+    drawn = []
+    for panel in panels:
+        drawn.append(renderer.panel(panel))
+        yield panel
     replies = {
         _reply_key(task, MetricsRequest("task", asked, (panel,))): packed(
             reply_of(renderer, [body], asked)

@@ -50,6 +50,7 @@ class ClusterReader:
         self.now = self.fetcher.now
         self.scope = Scope(None if nodes is None else frozenset(nodes))
         self.use_tiles = use_tiles
+        self.load_tiles: recent.Load = recent.load
         self._frozen: dict[tuple[Scope, Window], list[Frame]] = {}
         if use_tiles:
             self.fetcher.stored = partial(recent.whole, self.prometheus.key, now=self.now)
@@ -98,7 +99,9 @@ class ClusterReader:
         parts: list[Frame] = []
         missing = [window]
         if self.use_tiles and window.step == BASE_STEP:
-            parts, missing = recent.read(self.prometheus.key, signal.id, window, self.now)
+            parts, missing = recent.read(
+                self.prometheus.key, signal.id, window, self.now, self.load_tiles
+            )
             parts = [self._in_scope(part, scope) for part in parts]
         fetched = [self._fetch_missing(signal, each, scope) for each in missing]
         return join([*parts, *fetched], window), bool(parts)
@@ -142,13 +145,14 @@ class ClusterReader:
 
     def _in_scope(self, tile: Frame, scope: Scope) -> Frame:
         """Drop other nodes' rows early, and name the nodes that became known since the sweep."""
+        housed = None
         if any(tile.index_by("origin")):
             housed = self.fetcher.site(tile.window).directory.housed(Rows.of(tile.rows))
-            tile = merge.by_row(tile, housed) if housed else tile
-        if scope.nodes is None:
-            return tile
-        numbers, kept = _rows_in(Rows.of(tile.rows), scope)
-        return tile if len(kept) == len(tile.rows) else tile.take(numbers, kept)
+        rows = housed or Rows.of(tile.rows)
+        if scope.nodes is not None:
+            numbers, rows = _rows_in(rows, scope)
+            tile = tile if len(rows) == len(tile.rows) else tile.take(numbers, rows)
+        return merge.by_row(tile, rows) if housed else tile
 
     def _overlay(self, frame: Frame, signal: Signal, scope: Scope, window: Window) -> Frame:
         fresh = self._fetch(signal, window, scope)

@@ -6,8 +6,9 @@ cost no more than one large one.
 
 import math
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ LATE_SECONDS = 300
 # A column is settled this long after its time, or two scrape intervals if that is longer.
 SETTLE_SECONDS = 60
 
+_SHARED_TILES = 42
 _TIMES = struct.Struct("<dd")
 
 
@@ -37,6 +39,9 @@ class Tile(NamedTuple):
     fetched_at: float
     settled_until: float
     frame: Frame
+
+
+Load = Callable[[str, str, Iterable[int]], dict[int, Tile]]
 
 
 def index_of(moment: float) -> int:
@@ -90,8 +95,20 @@ def load(cluster_key: str, signal_id: str, indexes: Iterable[int]) -> dict[int, 
     }
 
 
+def shared_load() -> Load:
+    """Return a `load` that keeps a few signals' tiles, for readers that take turns at each."""
+
+    @lru_cache(maxsize=_SHARED_TILES)
+    def one(cluster_key: str, signal_id: str, index: int) -> Tile | None:
+        return load(cluster_key, signal_id, [index]).get(index)
+
+    return lambda key, signal_id, indexes: {
+        index: tile for index in indexes if (tile := one(key, signal_id, index))
+    }
+
+
 def read(
-    cluster_key: str, signal_id: str, window: Window, now: float
+    cluster_key: str, signal_id: str, window: Window, now: float, load: Load = load
 ) -> tuple[list[Frame], list[Window]]:
     """Return the stored parts of a base-step window, and the parts that have to be fetched."""
     first = max(index_of(window.first), index_of(now - KEPT_SECONDS))

@@ -1,12 +1,14 @@
 """The sweep's steps that keep charts and usage up, from the tiles just fetched."""
 
+from collections import deque
+
 from common import cache
 from monitoring.archiver.tiles import DELAY_SECONDS
 from monitoring.attribution.placements import LARGE_TASK_GPUS
-from monitoring.charts.replies import warm
+from monitoring.charts.replies import warming
 from monitoring.store.batch import Batch
 from monitoring.store.levels import hours_of
-from monitoring.store.recent import lately_running
+from monitoring.store.recent import lately_running, shared_load
 from monitoring.usage import measure
 from monitoring.usage.summaries import save_usage, summarise, usage_of
 from tasks.models import Cluster
@@ -14,6 +16,9 @@ from tasks.models import Cluster
 # With more tasks than this, their summaries take turns.
 SUMMARIES_PER_SWEEP = 400
 MOST_TURNS = 5
+# So many tasks' charts are drawn from one decoding of the tiles. More would overflow the caches
+# of attribution.
+DRAWN_TOGETHER = 6
 
 
 def swept_batch(cluster: Cluster, now: float) -> Batch:
@@ -21,10 +26,16 @@ def swept_batch(cluster: Cluster, now: float) -> Batch:
 
 
 def warm_charts(batch: Batch) -> None:
-    for task, own in batch.placements.items() if cache.is_available() else ():
-        if task.ended_at is None and own.size >= LARGE_TASK_GPUS:
+    large = [t for t, own in batch.placements.items() if own.size >= LARGE_TASK_GPUS]
+    large = [task for task in large if task.ended_at is None] if cache.is_available() else []
+    for first in range(0, len(large), DRAWN_TOGETHER):
+        load, tasks = shared_load(), large[first : first + DRAWN_TOGETHER]
+        turns = deque((task, warming(task, batch.now, load)) for task in tasks)
+        while turns:
+            task, panels = turns.popleft()
             with batch.reading(task):
-                warm(task, batch.now)
+                if next(panels, None):
+                    turns.append((task, panels))
 
 
 def update_usage(batch: Batch) -> None:

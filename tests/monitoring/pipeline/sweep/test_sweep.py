@@ -1,6 +1,7 @@
 """The sweep and its tiles, with a real Prometheus and Redis."""
 
 import re
+import statistics
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ from monitoring.catalogue.gpu import UTILIZATION
 from monitoring.charts import replies
 from monitoring.frames.frame import Window
 from monitoring.models import Event, Sweep
+from monitoring.pipeline.sweep import rounds
 from monitoring.prometheus import priority
 from monitoring.prometheus.client import Prometheus as Client
 from monitoring.store import recent
@@ -174,6 +176,27 @@ def test_a_large_task_is_drawn_before_anyone_opens_it(api, task, monkeypatch):
 
     assert api.panel(task).reason is None
     assert len(api.get(task, "metrics")["panels"]) > 20
+
+
+def test_large_tasks_are_drawn_from_one_reading_of_the_tiles(api, origin, monkeypatch):
+    tasks = [api.task(pod(f"pod-{n}", last=None, origin=origin, gpus=[str(n)])) for n in range(2)]
+    monkeypatch.setattr("console.background.STEPS", ())
+    sweep(api, now := time.time())
+    monkeypatch.setattr(rounds, "LARGE_TASK_GPUS", 1)
+    loaded, load = [], recent.load
+
+    def record(key, signal_id, indexes):
+        loaded.extend(indexes if signal_id == "rdma-transmit" else ())
+        return load(key, signal_id, indexes)
+
+    monkeypatch.setattr(recent, "load", record)
+    rounds.warm_charts(rounds.swept_batch(api.cluster, now))
+    monkeypatch.setattr(replies, "metrics_reply", lambda *_: pytest.fail("It was not warm."))
+
+    assert len(loaded) == len(set(loaded)) > 0
+    # The second GPU always reads one more than the first, until that wraps around.
+    first, second = (api.panel(task).lines["mean"]["values"][1:40] for task in tasks)
+    assert statistics.median(b - a for a, b in zip(first, second, strict=True)) == 1
 
 
 def test_a_sweep_in_shares_finds_events_and_sums_the_task_up(api, task, origin):

@@ -9,7 +9,8 @@ from playwright.sync_api import expect
 
 from monitoring.catalogue import panels_of
 from monitoring.catalogue.types import Category
-from monitoring.charts.replies import warm
+from monitoring.charts.replies import warming
+from monitoring.store import recent
 from tests.rigs.browser import NARROW, screenshots
 from tests.rigs.charts import card, drawn, point_in, settled, traces
 
@@ -147,7 +148,7 @@ def test_anomalies_tell_found_from_clear_from_not_collected(tasks, visit):
 
 def test_a_view_that_was_drawn_ahead_opens_with_one_request(tasks, visit, page, redis_url):
     task, asked = tasks["walrus"], []
-    warm(task, time.time())
+    list(warming(task, time.time(), recent.load))
     page.on("request", lambda request: asked.append(request.url))
     visit(f"/tasks/{task.pk}/monitoring/?refresh=off")
 
