@@ -143,7 +143,7 @@ class Renderer:
             )
 
     @cached_property
-    def _given_names(self) -> dict[str, str]:
+    def given_names(self) -> dict[str, str]:
         return self.reader.task.cluster.given_names()
 
     def _rename(self, body: dict[str, Any]) -> None:
@@ -151,8 +151,8 @@ class Renderer:
         rows = body.get("heatmap", {}).get("rows", ())
         for named in (*body["series"], *body["outliers"], *rows):
             node = named.get("labels", named).get("node")
-            if node and node in self._given_names and named["name"].partition(" ")[0] == node:
-                named["name"] = self._given_names[node] + named["name"].removeprefix(node)
+            if node and node in self.given_names and named["name"].partition(" ")[0] == node:
+                named["name"] = self.given_names[node] + named["name"].removeprefix(node)
 
     @property
     def _is_all_stale(self) -> bool:

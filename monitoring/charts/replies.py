@@ -124,9 +124,9 @@ def task_key(task: Task) -> tuple[object, ...]:
     return cluster_key(task.cluster), *version_of(task)
 
 
-def _reply_key(task: Task, request: MetricsRequest) -> str:
+def _reply_key(task: Task, request: MetricsRequest, given: dict[str, str] | None = None) -> str:
     what = (request.perspective, request.pod, request.node, [panel.id for panel in request.panels])
-    names = sorted(task.cluster.given_names().items())
+    names = sorted((task.cluster.given_names() if given is None else given).items())
     return cache.key_of(
         "reply", task_key(task), names, what, request.range_text, request.range.step
     )
@@ -198,7 +198,7 @@ def warming(task: Task, now: float, load: recent.Load) -> Iterator[Panel]:
         drawn.append(renderer.panel(panel))
         yield panel
     replies = {
-        _reply_key(task, MetricsRequest("task", asked, (panel,))): packed(
+        _reply_key(task, MetricsRequest("task", asked, (panel,)), renderer.given_names): packed(
             reply_of(renderer, [body], asked)
         )
         for panel, body in zip(panels, drawn, strict=True)

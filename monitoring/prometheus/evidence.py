@@ -53,7 +53,8 @@ def down_targets(
         return msgspec.json.encode(prometheus.instant(query, end).labels), SHARED_SECONDS
 
     key = cache.key_of("down", prometheus.key, query, int(end))
-    failed = msgspec.json.decode(prometheus.shared(key, ask), type=list[Labels])
+    if not (failed := msgspec.json.decode(prometheus.shared(key, ask), type=list[Labels])):
+        return []
     known = {(each.get("job"), each.get("instance")) for each in site.survey.series_of(exporter)}
     return [
         DownTarget(

@@ -99,9 +99,12 @@ class Survey:
 
     def advised(self, sources: Sequence[Source]) -> Source:
         """Return the one to switch on, for the site's models of GPU."""
-        models = " ".join({card.model for _, card in self.gpus})
-        fitting = (s for s in sources if s.advised_for and re.search(s.advised_for, models))
+        fitting = (s for s in sources if s.advised_for and re.search(s.advised_for, self._models))
         return next(fitting, sources[0])
+
+    @cached_property
+    def _models(self) -> str:
+        return " ".join({card.model for _, card in self.gpus})
 
     @property
     def renamed(self) -> dict[str, list[str]]:

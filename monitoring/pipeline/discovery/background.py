@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 SYNC_SECONDS = 15
 # A sync of Prometheus reads every GPU, so a large cluster is synced less often, for this much
 # of a core. A scheduler keeps its pace, since it soon forgets what has ended.
-CPU_SHARE = 0.025
+CPU_SHARE = 0.05
 # Just short of a minute, so that the fourth turn is never missed.
 LONGEST_WAIT_SECONDS = 55
 # History then goes to the back of the queue, so that it holds up nothing.

@@ -24,7 +24,7 @@ def held(pod, gpu, first, last):
     return labels | {"namespace": "lab", "pod": pod}, [(t, 90) for t in range(first, last + 1, 30)]
 
 
-@pytest.mark.parametrize(("cpu_seconds", "pace"), [(0.2, 15), (0.6, 30), (1.4, 60), (30, 60)])
+@pytest.mark.parametrize(("cpu_seconds", "pace"), [(0.2, 15), (1.2, 30), (2.8, 60), (30, 60)])
 def test_the_pace_follows_the_cost_but_is_at_least_once_a_minute(
     site, monkeypatch, cpu_seconds, pace
 ):
