@@ -139,7 +139,7 @@ class Routine:
         self._counting: list[int] = []
         self._maxima: set[int | None] = set()
         self._numbers: array[int] | None = None
-        factors, repeated, resting = {}, {}, {}
+        factors, repeated, slow, resting = {}, {}, {}, {}
         for counter in counters:
             files, handles = counter.metric.files, counter.handles
             if counter.metric.each_second and (index := counter.counts_in) is not None:
@@ -151,10 +151,15 @@ class Routine:
                 resting[files[index].path, counter.text] = handle
                 if counter.metric.each_second:
                     repeated[counter.output.series] = int(counter.value)
+                else:
+                    slow[counter.output.series] = counter.value
+                if counter.stuck.last != END:
+                    slow[counter.stuck.series] = 1
             elif handles or counter.output.last != END:
                 self.apart.append(counter)
         self._group = Group(factors | dict.fromkeys(repeated, 1))
         self._repeated = array("Q", repeated.values())
+        self.slow = Group(dict.fromkeys(slow, 1)), list(slow.values())  # What goes every 30 s.
         self._resting = list(resting.values())
         self._texts = [text for _, text in resting]
 
@@ -196,7 +201,14 @@ class Port:
 
     def read(self, tick: Tick) -> None:
         due = tick.second // SLOW_SECONDS != self._period
-        if due or not self._read_routine(tick):
+        if due:
+            self._period = tick.second // SLOW_SECONDS
+            self._routines_left = MOST_ROUTINES
+            self._find_interfaces()
+            # A new file in sysfs does not change its folder's time.
+            if any(map(os.access, self._absent, repeat(os.R_OK))):
+                self._layout = self._routine = None
+        if not self._read_routine(due, tick):
             self._read_counters(due, tick)
         if self.pauses.sources or self._pause_outputs:
             self._read_pauses(due, tick)
@@ -210,7 +222,7 @@ class Port:
         self.pauses.sources = {}
         self._read_pauses(True, tick)
 
-    def _read_routine(self, tick: Tick) -> bool:
+    def _read_routine(self, due: bool, tick: Tick) -> bool:
         if not (routine := self._routine) or not (row := routine.read(tick)):
             return False
         # Files that have gone fail or stand still, so a port in motion needs a look less often.
@@ -218,21 +230,16 @@ class Port:
         if not trusted and self._layout != self._look():
             return False
         tick.points.append(row)
+        if due:
+            tick.points.append((*routine.slow, tick.now()))
         for counter in routine.apart:
-            counter.read(False, tick)
+            counter.read(due, tick)
         return True
 
     def _read_counters(self, due: bool, tick: Tick) -> None:
         self._routine = None
         if self._layout is None or self._layout != self._look():
-            self._open(self._all)
-        # A new file in sysfs does not change its folder's time.
-        elif due and any(map(os.access, self._absent, repeat(os.R_OK))):
-            self._open([counter for counter in self._all if not counter.handles])
-        if due:
-            self._period = tick.second // SLOW_SECONDS
-            self._routines_left = MOST_ROUTINES
-            self._find_interfaces()
+            self._open()
         for counter in self._live:
             counter.read(due, tick)
         if self._routines_left and self._layout:
@@ -246,12 +253,12 @@ class Port:
         except OSError:
             return None
 
-    def _open(self, counters: list[Counter]) -> None:
+    def _open(self) -> None:
         self._layout = None
         self._folders = list(filter(os.path.isdir, (f"{self.folder}/{name}" for name in FOLDERS)))
         layout = self._look()
         now = time.time_ns()
-        for counter in counters:
+        for counter in self._all:
             counter.open(self.folder)
         lacking = (counter.metric for counter in self._all if not counter.handles)
         self._absent = [f"{self.folder}/{file.path}" for each in lacking for file in each.files]

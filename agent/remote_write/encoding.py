@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import repeat
 from operator import mul
@@ -17,7 +17,6 @@ LONGEST_COPY = 64
 FARTHEST_COPY = 65535
 
 _double = struct.Struct("<d").pack
-_sample = struct.Struct("<3sd7s").pack
 _copy = struct.Struct("<BH").pack
 
 
@@ -87,11 +86,12 @@ def _count(samples: dict[Series, bytes]) -> int:
 
 def _by_series(entries: Iterable[Entry]) -> dict[Series, bytes]:
     samples: dict[Series, bytes] = {}
-    rows: dict[Group, list[Iterator[bytes]]] = {}
+    rows: dict[Group, list[Iterable[object]]] = {}  # Three columns for each row.
 
     def take_rows() -> None:
-        for group, each in rows.items():
-            for series, joined in zip(group.series, map(b"".join, zip(*each))):
+        for group, columns in rows.items():
+            pack = struct.Struct("<" + "3sd7s" * (len(columns) // 3)).pack
+            for series, joined in zip(group.series, map(pack, *columns)):
                 samples[series] = samples.get(series, b"") + joined
         rows.clear()
 
@@ -99,7 +99,7 @@ def _by_series(entries: Iterable[Entry]) -> dict[Series, bytes]:
         if len(entry) == 3:
             group, numbers, milliseconds = entry
             values, moment = map(mul, numbers, group.factors), repeat(stamp(milliseconds))
-            rows.setdefault(group, []).append(map(_sample, repeat(SAMPLE_START), values, moment))
+            rows.setdefault(group, []).extend((repeat(SAMPLE_START), values, moment))
         else:
             if rows:  # They may hold earlier samples of this series.
                 take_rows()

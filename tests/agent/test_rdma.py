@@ -159,7 +159,7 @@ def test_routine_seconds_send_what_reading_each_counter_would(tmp_path_factory, 
     usual, careful = (Port(folder, folder.parents[4], {}) for _ in range(2))
     sent = {usual: [], careful: []}
     with patch("agent.rdma.port.SETTLED_NS", 0), patch("agent.rdma.port.MOST_ROUTINES", 99):
-        for second, change in enumerate(changes, START):
+        for second, change in enumerate(changes, START + 22):
             if change:
                 set_counter(folder / change[0], change[1])
             careful._routine = None
