@@ -85,7 +85,7 @@ class Counter:
         self.close()
         for index, file in enumerate(self.metric.files):
             try:
-                self.handles[index] = _open_quietly(f"{folder}/{file.path}")
+                self.handles[index] = os.open(f"{folder}/{file.path}", os.O_RDONLY)
             except OSError as error:
                 if error.errno in (errno.EMFILE, errno.ENFILE):
                     raise
@@ -125,14 +125,6 @@ class Counter:
         self.output.set(value, due, tick)
         if stuck or self.stuck.last != END:
             self.stuck.set(1 if stuck else None, due, tick)
-
-
-def _open_quietly(path: str) -> int:
-    """So that reads do not update the file's access time, where we may ask for that."""
-    try:
-        return os.open(path, os.O_RDONLY | getattr(os, "O_NOATIME", 0))
-    except PermissionError:
-        return os.open(path, os.O_RDONLY)
 
 
 class Routine:

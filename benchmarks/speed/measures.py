@@ -11,7 +11,7 @@ from statistics import median
 
 from playwright.sync_api import Page
 
-from benchmarks.speed import alerts, whole
+from benchmarks.speed import alerts, small_site, whole
 from benchmarks.speed.bench import Bench, Site
 from benchmarks.speed.loading import Load, seconds
 from benchmarks.speed.month import extend_to_a_month
@@ -53,6 +53,8 @@ def run(folder: Path, parts: Sequence[str], gpus: int, repeats: int) -> Rows:
         yield from whole.measure(folder, gpus, repeats)
     if "huge" in parts:
         yield from whole.measure(folder, 4 * gpus, 0)
+    if "small" in parts:
+        yield from small_site.measure(folder)
     if not set(parts) - {"whole", "huge", "small"}:
         return
     with ExitStack() as stack:

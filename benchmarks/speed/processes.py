@@ -12,7 +12,9 @@ def cpu_seconds(pid: int) -> float:
 
 
 def peak_megabytes(pid: int) -> float:
-    return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
+    return (
+        int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) * 1024 / 1e6
+    )
 
 
 def family(pid: int) -> list[int]:
@@ -20,3 +22,9 @@ def family(pid: int) -> list[int]:
     lists = Path(f"/proc/{pid}/task").glob("*/children")
     children = [int(child) for each in lists for child in each.read_text().split()]
     return [pid, *(each for child in children for each in family(child))]
+
+
+def proportional_megabytes(pid: int) -> float:
+    """Its own pages, and its share of those that it has in common with other processes."""
+    rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
+    return int(re.findall(r"^Pss:\s+(\d+)", rollup, re.M)[0]) * 1024 / 1e6

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import requests
 
+from benchmarks.speed.processes import family, proportional_megabytes
 from simulator import Simulation, load_history
 from simulator.server import Exporters, scrape_job
 from simulator.showcase import HISTORY_SECONDS, HUNG_TASK, showcase
@@ -80,16 +81,3 @@ def _open_pages(console: Console) -> None:
             url, once = console.url + page.format(task=task), {"Connection": "close"}
             reply = browser.get(url, headers=once, allow_redirects=False)
             assert reply.status_code == 200, f"{page} answered {reply.status_code}."
-
-
-def family(pid: int) -> list[int]:
-    """The process and all its descendants."""
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    children = [int(child) for each in lists for child in each.read_text().split()]
-    return [pid, *(each for child in children for each in family(child))]
-
-
-def proportional_megabytes(pid: int) -> float:
-    """Its own pages, and its share of those that it has in common with other processes."""
-    rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
-    return int(re.findall(r"^Pss:\s+(\d+)", rollup, re.M)[0]) * 1024 / 1e6
