@@ -159,6 +159,15 @@ def lease(key: str, seconds: float) -> Iterator[bool]:
             _try(lambda client: client.eval(_RELEASE, 1, name, mark), None)
 
 
+def wait_for(key: str, seconds: float) -> bool:
+    """Wait this long at most for whoever holds a lease, and tell whether anyone did."""
+    name, deadline, was_held = _as_holder(key)[0], time.monotonic() + seconds, False
+    while _try(lambda client: client.exists(name), 0) and time.monotonic() < deadline:
+        was_held = True
+        time.sleep(3 * FIRST_POLL_SECONDS)
+    return was_held
+
+
 def renew(key: str, seconds: float) -> None:
     """Inside `lease`, hold it for that much longer, unless it ran out and another has it now."""
     _try(lambda client: client.eval(_RENEW, 1, *_as_holder(key), int(seconds * 1000)), None)

@@ -3,8 +3,8 @@
 import hashlib
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any, Generic, TypeVar
@@ -112,9 +112,15 @@ class Prometheus:
         if (value := cache.get(key)) is not None:
             return value
         self._require_life()
+        with self.awaited():
+            return cache.shared(key, ask, queries * self.timeout_seconds)
+
+    @contextmanager
+    def awaited(self) -> Iterator[None]:
+        """Around work that a person may be waiting for."""
         was_awaited, self._is_awaited = self._is_awaited, True
         try:
-            return cache.shared(key, ask, queries * self.timeout_seconds)
+            yield
         finally:
             self._is_awaited = was_awaited
 

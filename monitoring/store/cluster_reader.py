@@ -99,9 +99,11 @@ class ClusterReader:
         parts: list[Frame] = []
         missing = [window]
         if self.use_tiles and window.step == BASE_STEP:
-            parts, missing = recent.read(
-                self.prometheus.key, signal.id, window, self.now, self.load_tiles
-            )
+            key = self.prometheus.key
+            parts, missing = recent.read(key, signal.id, window, self.now, self.load_tiles)
+            is_much = any(each.count * BASE_STEP > recent.TILE_SECONDS for each in missing)
+            if is_much and not signal.sparse and recent.waited_for_sweep(key, signal):
+                parts, missing = recent.read(key, signal.id, window, self.now)
             parts = [self._in_scope(part, scope) for part in parts]
         fetched = [self._fetch_missing(signal, each, scope) for each in missing]
         return join([*parts, *fetched], window), bool(parts)

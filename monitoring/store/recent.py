@@ -30,6 +30,8 @@ FRESH_SECONDS = 15
 LATE_SECONDS = 300
 # A column is settled this long after its time, or two scrape intervals if that is longer.
 SETTLE_SECONDS = 60
+# How long a page waits for a fetch that the sweep has begun, before it makes its own.
+PATIENCE_SECONDS = 4
 
 _SHARED_TILES = 42
 _TIMES = struct.Struct("<dd")
@@ -136,8 +138,29 @@ def whole(cluster_key: str, signal: Signal, window: Window, now: float) -> Frame
     return None if missing else join(parts, window)
 
 
-def unfinished(cluster_key: str, signal_id: str, now: float) -> list[Window]:
-    """Return the kept spans without a tile that is whole and has had its late samples."""
+def catch_up(fetcher: Fetcher, signal: Signal, scope: Scope) -> Site:
+    """Make the tiles that the first sweep finds missing. It waits for pages, or they for it."""
+    prometheus = fetcher.prometheus
+    prometheus.give_way()
+    with cache.lease(_catching_up(prometheus.key, signal), PATIENCE_SECONDS), prometheus.awaited():
+        for window in _unfinished(prometheus.key, signal.id, fetcher.now):
+            fetch(fetcher, signal, window, scope, site := fetcher.site(window))
+    return site
+
+
+def waited_for_sweep(cluster_key: str, signal: Signal) -> bool:
+    return cache.wait_for(_catching_up(cluster_key, signal), PATIENCE_SECONDS)
+
+
+def _catching_up(cluster_key: str, signal: Signal) -> str:
+    return f"catching-up:{cluster_key}:{signal.id}"
+
+
+def _unfinished(cluster_key: str, signal_id: str, now: float) -> list[Window]:
+    """Return the kept spans without a tile that is whole and has had its late samples.
+
+    The newest is always among them.
+    """
     indexes = range(index_of(now - KEPT_SECONDS), index_of(now) + 1)
     tiles = load(cluster_key, signal_id, indexes)
 

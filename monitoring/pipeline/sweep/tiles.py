@@ -40,15 +40,11 @@ def sweep_signals(cluster: Cluster, signals: Sequence[Signal], now: float) -> No
             last_at, start = _PROGRESS.unpack(progress)
             if (closed := recent.closed_between(last_at, now)) is not None:
                 start = min(start, recent.window_of(closed).opens)
-            windows = [Window.after(max(start, recent.oldest_kept(now)), now)]
-        else:
-            prometheus.give_way()  # Whoever is waiting may be fetching the same.
-            windows = recent.unfinished(prometheus.key, signal.id, now)
-        settled_until = now
-        for window in windows:
+            window = Window.after(max(start, recent.oldest_kept(now)), now)
             site = fetcher.site(window)
             recent.fetch(fetcher, signal, window, scope, site)
-            settled_until = recent.settled_until(site, signal, now)
+        else:
+            site = recent.catch_up(fetcher, signal, scope)
         if prometheus.warnings:
             logger.warning(
                 "Cluster %s gave a partial answer, which is not kept: %s",
@@ -56,4 +52,5 @@ def sweep_signals(cluster: Cluster, signals: Sequence[Signal], now: float) -> No
                 prometheus.warnings[0],
             )
             return
+        settled_until = recent.settled_until(site, signal, now)
         cache.put(key, _PROGRESS.pack(now, settled_until), recent.KEPT_SECONDS)

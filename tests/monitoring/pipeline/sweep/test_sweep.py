@@ -21,6 +21,8 @@ from monitoring.models import Event, Sweep
 from monitoring.pipeline.sweep import rounds
 from monitoring.prometheus import priority
 from monitoring.prometheus.client import Prometheus as Client
+from monitoring.prometheus.fetch import Fetcher
+from monitoring.prometheus.scope import Scope
 from monitoring.store import recent
 from monitoring.store.cluster_reader import ClusterReader
 from tasks.models import Task
@@ -146,6 +148,36 @@ def test_the_first_sweep_takes_over_what_a_page_has_fetched(
         for at in tiled.reply["timestamps"]
     ]
     assert tiled.lines["mean"]["values"] == pytest.approx([each + 0.5 for each in expected])
+
+
+def test_a_page_waits_for_the_fetch_that_the_first_sweep_has_begun(api, task, fetched, monkeypatch):
+    monkeypatch.setattr(recent, "PATIENCE_SECONDS", 120)
+    monkeypatch.setattr(recent, "FRESH_SECONDS", 300)
+    begun, waited, fetch, wait_for = (
+        threading.Event(),
+        threading.Event(),
+        recent.fetch,
+        cache.wait_for,
+    )
+    fetcher = Fetcher(Client(api.cluster, background=True))
+    assert fetcher.nodes  # Read here: the other thread cannot see this test's database.
+    monkeypatch.setattr(recent, "fetch", lambda *given: (begun.set(), waited.wait(), fetch(*given)))
+    monkeypatch.setattr(
+        cache,
+        "wait_for",
+        lambda *given: threading.Timer(0.2, waited.set).start() or wait_for(*given),
+    )
+    with ThreadPoolExecutor(1) as pool:
+        swept = pool.submit(recent.catch_up, fetcher, UTILIZATION, Scope())
+        assert begun.wait(60)
+        try:
+            assert api.panel(task).reason is None
+        finally:
+            waited.set()
+    swept.result()
+
+    # The sweep's, and the one that looks into the GPU that fell off the bus.
+    assert len([seconds for seconds in fetched if seconds > LIFE - 100]) == 2
 
 
 def test_background_work_waits_for_a_person_but_only_for_a_turn(api, filling, monkeypatch):
