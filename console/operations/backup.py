@@ -16,6 +16,7 @@ from django.db.migrations.loader import MigrationLoader
 from django.utils import timezone
 
 from common.encryption import cipher
+from common.formats import counted
 from console.errors import StartError
 from console.local.folder import DataFolder
 from console.operations.tables import Table, columns_of, read_rows
@@ -32,7 +33,7 @@ class Contents:
     files: int = 0
 
     def __str__(self) -> str:
-        return f"{self.rows:,} rows and {self.files:,} archive files"
+        return f"{counted(self.rows, 'row')} and {counted(self.files, 'archive file')}"
 
 
 def tables_at(migrations: list[tuple[str, str]]) -> dict[str, Table]:

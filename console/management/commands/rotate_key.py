@@ -3,6 +3,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management.base import BaseCommand
 
+from common.formats import counted
 from console import conf
 from console.local.folder import DataFolder, new_key
 from console.operations.keys import encrypt_again
@@ -25,6 +26,6 @@ class Command(BaseCommand):
                 where = str(folder.write("encryption-keys", "\n".join(keys)))
                 count = encrypt_again(keys)
         self.stdout.write(
-            f"Encrypted {count:,} secrets with the first key in {where}. "
+            f"Encrypted {counted(count, 'secret')} with the first key in {where}. "
             "Only earlier backups still need the others."
         )

@@ -213,8 +213,9 @@ def custom_metrics_check(prometheus: Prometheus) -> Check:
     )
     if up or down:
         summary = f"Prometheus scrapes {counted(up + down, 'endpoint')} of running tasks"
-        failing = f"; {down:,} fail, and each task's Custom perspective says why" if down else ""
-        return Check(title, State.NOTE if down else State.OK, f"{summary}{failing}.")
+        failing = f"; {down:,} cannot be read, and each task's Custom perspective says why"
+        state = State.NOTE if down else State.OK
+        return Check(title, state, f"{summary}{failing if down else ''}.")
     waiting = prometheus.cluster.tasks.filter(status=Status.RUNNING, monitor_enabled=True).count()
     if not waiting:
         return Check(title, State.NOTE, "No running task has Metrics Monitor on.")

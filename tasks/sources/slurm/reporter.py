@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 import msgspec
 import requests
 
+from common.formats import counted
 from tasks.sources.errors import SourceError
 from tasks.sources.slurm import draining
 from tasks.sources.slurm.commands import ACCOUNTING_LAG, read_saved, take_snapshot
@@ -227,7 +228,8 @@ def _repeat(reporter: Reporter, seconds: float, after_report: Callable[[Reporter
 
 
 def _describe(counts: Counter[str]) -> str:
-    return f"Slurm: {counts['seen']} tasks, {counts['created']} new, {counts['updated']} changed."
+    seen = counted(counts["seen"], "task")
+    return f"Slurm: {seen}, {counts['created']} new, {counts['updated']} changed."
 
 
 def _say(message: str) -> None:

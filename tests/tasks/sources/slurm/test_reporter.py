@@ -32,6 +32,10 @@ def test_saved_output_is_sent_in_parts(arguments, tmp_path, monkeypatch, capsys)
     assert capsys.readouterr().out == "Slurm: 7 tasks, 7 new, 0 changed.\n"
     assert Task.objects.filter(status="succeeded", node_count=2).count() == 7
 
+    (tmp_path / "one").write_text(header + ROW.format(8))
+    assert main([*arguments[1], "--file", str(tmp_path / "one")]) == 0
+    assert capsys.readouterr().out == "Slurm: 1 task, 1 new, 0 changed.\n"
+
 
 @pytest.mark.parametrize(("token", "cause"), [("", "Set TRAINVITALS_TOKEN"), ("tv_wrong", "401")])
 def test_without_a_good_token_it_stops_and_says_so(arguments, monkeypatch, capsys, token, cause):
