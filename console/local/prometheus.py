@@ -19,6 +19,7 @@ from django.conf import settings
 from agent.remote_write.outbox import LONGEST_BACKOFF_SECONDS
 from common.local_prometheus import URL_FILE, USER
 from console import conf
+from console.errors import StartError
 from console.local.children import LOOPBACK, Child, answers, reserve_port
 from console.local.folder import DataFolder
 from console.local.programs import find_program
@@ -81,7 +82,7 @@ class LocalPrometheus(Child):
     def _set_password(self, port: int) -> str:
         """The first is made from the folder's key, so that a restored backup has it too."""
         password = (
-            urlsplit(self.folder.read(URL_FILE)).password
+            _saved_password(self.folder)
             or hmac.new(
                 settings.ENCRYPTION_KEYS[0].encode(), b"local Prometheus", "sha256"
             ).hexdigest()
@@ -117,6 +118,19 @@ class LocalPrometheus(Child):
             config["storage"] = {"tsdb": {"out_of_order_time_window": "2d"}}
         text = json.dumps(config, indent=2, ensure_ascii=False)
         self.folder.write("prometheus/config.yml", f"# Rewritten at each start.\n{text}")
+
+
+def _saved_password(folder: DataFolder) -> str | None:
+    """People edit this file, and a password that was passed over would lock their writers out."""
+    with contextlib.suppress(ValueError):
+        saved = folder.read(URL_FILE)
+        login = urlsplit(saved)
+        if not saved or (login.username == USER and login.password):
+            return login.password
+    raise StartError(
+        f"{folder.path / URL_FILE} must be plain text like http://{USER}:PASSWORD@{LOOPBACK}, "
+        "with any / ? # [ ] in the password percent-encoded. Correct it, or delete it."
+    )
 
 
 def newest_sample(url: str) -> float:

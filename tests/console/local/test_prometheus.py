@@ -9,6 +9,7 @@ import requests
 from agent.remote_write.client import Client
 from agent.remote_write.encoding import Series, encode, reading, stamp
 from agent.workspaces import parse_workspaces
+from console.errors import StartError
 from console.local import prometheus
 from console.local.folder import DataFolder
 from jobs import builtins
@@ -89,3 +90,28 @@ def test_its_password_lasts_and_goes_to_no_other_address(db, tmp_path, settings,
     settings.ENCRYPTION_KEYS = ["rotated" * 5]
     assert password in Local(tmp_path).login_url
     assert password not in Local(tmp_path / "another").login_url
+
+
+def test_a_password_chosen_before_the_first_start_is_the_one_it_takes(tmp_path, downloaded):
+    (tmp_path / "prometheus").mkdir()
+    (tmp_path / "prometheus/url").write_bytes(b"http://trainvitals:a%2Fb@127.0.0.1\r\n")
+
+    with Local(tmp_path) as local:
+        ready = f"{local.own.url}/-/ready"
+        assert requests.get(ready, auth=("trainvitals", "a/b")).ok
+        assert requests.get(ready).status_code == 401
+
+
+@pytest.mark.parametrize(
+    "typed", ["hunter2", "http://trainvitals:hunter/2@127.0.0.1", "http://mia:hunter2@127.0.0.1"]
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_login_that_it_cannot_use_is_named_and_kept(tmp_path, downloaded, typed, encoding):
+    (tmp_path / "prometheus").mkdir()
+    (tmp_path / "prometheus/url").write_text(typed, encoding)
+
+    with pytest.raises(StartError, match="prometheus/url must be") as refusal:
+        Local(tmp_path)
+
+    assert "hunter" not in str(refusal.value)
+    assert (tmp_path / "prometheus/url").read_text(encoding) == typed
