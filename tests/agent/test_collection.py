@@ -90,7 +90,8 @@ try:
     while os.get_terminal_size().columns == 120:
         time.sleep(0.05)
     print(*os.get_terminal_size())
-    time.sleep(60)
+    for _ in range(600):  # A signal that comes just before a sleep is noticed only after it.
+        time.sleep(0.1)
 except KeyboardInterrupt:
     print("interrupted")
 """

@@ -245,7 +245,10 @@ def test_edits_after_retention_count_and_can_be_undone(api, emptied, monkeypatch
 
 
 def test_a_renamed_node_and_pod_keep_their_history(api, task, emptied):
-    before = numbers(api, task, perspective="pod")
+    before = {
+        (panel, name.replace("ash", "rack-1").replace("otter-worker-0", "chief"), field): values
+        for (panel, name, field), values in numbers(api, task, perspective="pod").items()
+    }
     node = api.cluster.nodes.get(name="ash")
 
     api.client.patch(f"/api/v1/nodes/{node.pk}/", {"name": "rack-1"})
@@ -257,7 +260,7 @@ def test_a_renamed_node_and_pod_keep_their_history(api, task, emptied):
     for _ in range(2):
         archive(api)
         assert_same(numbers(api, task, perspective="pod", pod="chief"), before)
-        assert api.panel(task, perspective="node", node="rack-1").at(600)["ash GPU 0"] == 80
+        assert api.panel(task, perspective="node", node="rack-1").at(600)["rack-1 GPU 0"] == 80
         assert len(api.events(task)) == 1
         forget(api, emptied)
 
