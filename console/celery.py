@@ -19,6 +19,9 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "console.settings")
 
 logger = logging.getLogger(__name__)
 LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
+FULL_COLLECTION_CPU_SECONDS = 3
+
+_cpu_at_full_collection = 0.0
 
 
 class BackgroundFunction(Task):
@@ -44,7 +47,16 @@ class BackgroundFunction(Task):
 def _collect_between_functions(**_: Any) -> None:
     """A sweep makes objects by the million, and collecting meanwhile took a tenth of its time."""
     gc.set_threshold(50_000, 20, 20)
-    signals.task_postrun.connect(lambda **_: gc.collect(1), weak=False)
+    signals.task_postrun.connect(_collect, weak=False)
+
+
+def _collect(**_: Any) -> None:
+    # A collection during a long function leaves its frames in the oldest generation.
+    global _cpu_at_full_collection
+    is_due = time.process_time() - _cpu_at_full_collection > FULL_COLLECTION_CPU_SECONDS
+    gc.collect(2 if is_due else 1)
+    if is_due:
+        _cpu_at_full_collection = time.process_time()
 
 
 app = Celery("trainvitals", task_cls=BackgroundFunction)

@@ -1,4 +1,4 @@
-"""What Linux knows of a process's time and memory."""
+"""What Linux knows of a process's time and memory. A megabyte is 1,024 of its kB."""
 
 import os
 import re
@@ -12,9 +12,7 @@ def cpu_seconds(pid: int) -> float:
 
 
 def peak_megabytes(pid: int) -> float:
-    return (
-        int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) * 1024 / 1e6
-    )
+    return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
 
 
 def family(pid: int) -> list[int]:
@@ -27,4 +25,4 @@ def family(pid: int) -> list[int]:
 def proportional_megabytes(pid: int) -> float:
     """Its own pages, and its share of those that it has in common with other processes."""
     rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
-    return int(re.findall(r"^Pss:\s+(\d+)", rollup, re.M)[0]) * 1024 / 1e6
+    return int(re.findall(r"^Pss:\s+(\d+)", rollup, re.M)[0]) / 1024

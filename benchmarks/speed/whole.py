@@ -122,12 +122,15 @@ def all_day(folder: Path, source: Source, repeats: int) -> Rows:
         assert _judged_task(console), "The background work has fallen behind."
         if repeats:
             yield from running(console, source, task_id, repeats)
-        peak = max(map(peak_megabytes, family(console.process.pid)))
+        web, worker = (
+            max(map(peak_megabytes, family(console.pids[name]))) for name in ("web", "worker")
+        )
         ours += float(console.shell(_ARCHIVE_AN_HOUR)) / HOUR
     size = f"{spec.gpus:,} GPUs"
     measured = f"{ours:.3f} core, {60 * queries:.0f} queries a minute; Prometheus {theirs:.2f} core"
     yield f"All background work at {size}", f"{0.15 * spec.gpus / 4096:.2g} core", measured
-    yield f"Most memory of one process at {size}", "600 MB" if repeats else "", f"{peak:.0f} MB"
+    peaks = f"web {web:.0f} MB, worker {worker:.0f} MB"
+    yield f"Most memory of one process at {size}", "600 MB" if repeats else "", peaks
     yield f"From the start to a verdict at {size}", "", f"{judged:.0f} s"
 
 

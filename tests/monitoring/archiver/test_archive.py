@@ -246,7 +246,7 @@ def test_edits_after_retention_count_and_can_be_undone(api, emptied, monkeypatch
 
 def test_a_renamed_node_and_pod_keep_their_history(api, task, emptied):
     before = {
-        (panel, name.replace("ash", "rack-1").replace("otter-worker-0", "chief"), field): values
+        (panel, name.replace("ash", "rack-1"), field): values
         for (panel, name, field), values in numbers(api, task, perspective="pod").items()
     }
     node = api.cluster.nodes.get(name="ash")
