@@ -3,6 +3,7 @@
 import itertools
 import json
 import sys
+import time
 from datetime import timedelta
 from io import StringIO
 from pathlib import Path
@@ -444,16 +445,17 @@ def test_a_job_with_several_completions_is_one_task_that_ends_with_the_last(lab)
 
 
 def test_a_failed_pod_s_logs_explain_it_and_outlive_it(lab):
+    ended = int(time.time() - at(0).timestamp()) - 100  # Only recent failures are read.
     crash = traceback("KeyError: 'hf_Abcdefghijklmnopqrstuvwx'", rank=1)
     logs = {("otter", "main", True): crash, ("otter", "main", False): "starting again\n"}
-    status = exited(0, 1100, code=1, reason="Error")
+    status = exited(0, ended, code=1, reason="Error")
     status["containerStatuses"][0] |= {
         "restartCount": 1,
         "lastState": {"terminated": {"exitCode": 1}},
     }
     with kubelet(lab.server, "logged", logs):
         created = lab.create(pod("otter", node="logged"), status)
-        lab.create(pod("heron", node="logged"), exited(0, 1100, code=137, reason="OOMKilled"))
+        lab.create(pod("heron", node="logged"), exited(0, ended, code=137, reason="OOMKilled"))
         tasks = lab.sync()
         read_pod_logs(60)
     lab.server.delete(created)
