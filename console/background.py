@@ -59,5 +59,6 @@ def sweep_share(cluster_id: int, share: int, shares: int, now: float) -> None:
                     batch = swept_batch(cluster, now)
                     for step in STEPS:
                         step(batch)
+                        batch.forget_frames()  # Each step has its own windows.
     except PrometheusError as error:
         logger.warning("Cluster %s was not swept. %s", cluster, error)

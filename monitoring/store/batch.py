@@ -53,6 +53,9 @@ class Batch:
         yield
         self._is_broken = False
 
+    def forget_frames(self) -> None:
+        self._frames.clear()
+
     def fetch(self, signal: Signal, window: Window) -> Frame:
         """Return a row for each device and owner, and keep nothing."""
         with self.sharing():

@@ -6,9 +6,9 @@ from common import cache
 from monitoring.archiver.tiles import DELAY_SECONDS
 from monitoring.attribution.placements import LARGE_TASK_GPUS
 from monitoring.charts.replies import warming
+from monitoring.store import recent
 from monitoring.store.batch import Batch
 from monitoring.store.levels import hours_of
-from monitoring.store.recent import lately_running, shared_load
 from monitoring.usage import measure
 from monitoring.usage.summaries import save_usage, summarise, usage_of
 from tasks.models import Cluster
@@ -22,14 +22,15 @@ DRAWN_TOGETHER = 6
 
 
 def swept_batch(cluster: Cluster, now: float) -> Batch:
-    return Batch.of(cluster, list(lately_running(cluster, now - 2 * DELAY_SECONDS)), now)
+    return Batch.of(cluster, list(recent.lately_running(cluster, now - 2 * DELAY_SECONDS)), now)
 
 
 def warm_charts(batch: Batch) -> None:
     large = [t for t, own in batch.placements.items() if own.size >= LARGE_TASK_GPUS]
     large = [task for task in large if task.ended_at is None] if cache.is_available() else []
     for first in range(0, len(large), DRAWN_TOGETHER):
-        load, tasks = shared_load(), large[first : first + DRAWN_TOGETHER]
+        tasks = large[first : first + DRAWN_TOGETHER]
+        load = recent.shared_load() if len(tasks) > 1 else recent.load
         turns = deque((task, warming(task, batch.now, load)) for task in tasks)
         while turns:
             task, panels = turns.popleft()
