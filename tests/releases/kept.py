@@ -39,7 +39,7 @@ def _upgraded(replies):
 def recorded(release):
     """The admin's token of that release, and what its API answered for each path."""
     kept = json.loads(gzip.decompress((HERE / release / "replies.json.gz").read_bytes()))
-    return kept["token"], _upgraded(kept["replies"])
+    return kept["token"], _upgraded(kept["replies"]) if release == "1.0.0" else kept["replies"]
 
 
 def succeed(*arguments, env=None):

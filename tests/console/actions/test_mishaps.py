@@ -52,6 +52,7 @@ def test_a_full_database_says_so(transactional_db):
     site.admin.raise_request_exception = False
     pods = [{"name": f"{n:0200}"} for n in range(2000)]
     with connection.cursor() as cursor:
+        cursor.execute("VACUUM")  # Earlier tests leave free pages.
         cursor.execute("PRAGMA max_page_count = 1")
         try:
             reply = site.admin.post("/api/v1/tasks/", {"name": "otter", "pods": pods})

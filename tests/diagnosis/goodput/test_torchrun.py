@@ -84,8 +84,8 @@ def test_a_stall_and_a_restart_of_a_real_job_get_their_classes(tmp_path, request
     seconds = {name[:-6]: 1800 * hours for name, hours in goodput.items() if name[-6:] == "_hours"}
     # On a busy machine the job really is slow at times.
     seconds["productive"] += seconds["slow"] + seconds["pause"]
-    # Phases are told by the minute, and each has two edges.
-    assert {name: seconds[name] for name in expected} == pytest.approx(expected, abs=120)
+    # Each of a phase's two edges is told by the minute, from samples 15 s apart.
+    assert {name: seconds[name] for name in expected} == pytest.approx(expected, abs=150)
     assert (run["restarts"], run["steps_redone"]) == (
         1,
         pytest.approx(reached[1] - SAVED_AT, abs=6),
