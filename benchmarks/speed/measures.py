@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,6 +16,7 @@ from benchmarks.speed.bench import Bench, Site
 from benchmarks.speed.loading import Load, seconds
 from benchmarks.speed.month import extend_to_a_month
 from benchmarks.speed.processes import peak_megabytes
+from benchmarks.speed.whole import HOUR, Rows
 from diagnosis.backlog import judge_life
 from diagnosis.rounds import MANY_NEW_TASKS, judged_tasks
 from monitoring.archiver.keeper import archive_due
@@ -30,9 +31,6 @@ from tasks.models import Task
 from tasks.reporting import PodReport, TaskReport, report
 from tests.rigs.browser import chromium, sign_in, watched_page
 
-Rows = Iterator[tuple[str, str, str]]
-
-HOUR = 3600
 VIEWERS = 50
 CROWD_TASKS = 2000
 SWEEPS = 10  # One of every ten fetches a whole tile again.

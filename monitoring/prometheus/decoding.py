@@ -12,9 +12,8 @@ import numpy as np
 import simdjson
 from numpy.typing import NDArray
 
+from monitoring.frames.resample import Vector
 from monitoring.frames.samples import Labels, Samples
-
-Vector = NDArray[np.float64]
 
 _LARGEST = np.finfo(np.float64).max
 _NUMBERS = msgspec.json.Decoder(list[float | None])
