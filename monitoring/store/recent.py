@@ -131,11 +131,14 @@ def read(
 
 
 def whole(cluster_key: str, signal: Signal, window: Window, now: float) -> Frame | None:
-    """Return the window's frame if tiles hold all of it."""
+    """Return the window's frame if tiles hold all of it, under the rows that a fetch would give."""
     if not can_hold(window, now):
         return None
     parts, missing = read(cluster_key, signal.id, window, now)
-    return None if missing else join(parts, window)
+    # A row that was stored before its node was known would match no other signal's.
+    if missing or any(any(part.index_by("origin")) for part in parts):
+        return None
+    return join(parts, window)
 
 
 def catch_up(fetcher: Fetcher, signal: Signal, scope: Scope) -> Site:

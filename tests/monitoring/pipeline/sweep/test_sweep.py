@@ -180,6 +180,18 @@ def test_a_page_waits_for_the_fetch_that_the_first_sweep_has_begun(api, task, fe
     assert len([seconds for seconds in fetched if seconds > LIFE - 100]) == 2
 
 
+@pytest.mark.parametrize("is_known", [True, False])
+def test_tiles_stand_in_for_a_formulas_input_only_with_their_nodes_named(api, is_known):
+    now = time.time()
+    if not is_known:
+        api.cluster.nodes.all().delete()
+    fetcher = Fetcher(Client(api.cluster, background=True), now)
+    recent.catch_up(fetcher, UTILIZATION, Scope())
+
+    window = Window.after(now - 1200, now - 600)
+    assert bool(recent.whole(fetcher.prometheus.key, UTILIZATION, window, now)) == is_known
+
+
 def test_background_work_waits_for_a_person_but_only_for_a_turn(api, filling, monkeypatch):
     monkeypatch.setattr(priority, "TURN_SECONDS", 3600)
     monkeypatch.setattr(priority, "LINGER_SECONDS", 3600)
