@@ -14,6 +14,8 @@ from pathlib import Path
 
 import django
 
+from benchmarks.speed.processes import cpu_seconds
+
 WEEK, INTERVAL = 7 * 86400, 60
 TASKS_PER_SLOT = 125
 
@@ -48,11 +50,6 @@ def series(planned: Plan) -> Iterator[Series]:
         yield {"__name__": "kube_pod_info", **pod, **owner}, [(t, 1) for t in times]
         yield {"__name__": "kube_pod_status_phase", **pod, "phase": "Succeeded"}, [(last, 1)]
         yield {"__name__": "kube_pod_completion_time", **pod}, [(last, last)]
-
-
-def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def measure(tasks: int, folder: Path) -> tuple[float, float, float, int]:
